@@ -28,7 +28,7 @@ class Observer:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._origins: dict[object, Origin] = {}  # by the name of the module
-        self._observed: dict[FrameType, dict[int, list[AccessChain]]] = {}  # the frames that are running
+        self.observed: dict[FrameType, dict[int, list[AccessChain]]] = {}  # the frames that are running
         self._output: FrameType | None = None  # nothing below it is observed
         self._lines_left = MAX_LINES
 
@@ -61,27 +61,27 @@ class Observer:
         if origin is Origin.OUTPUT or _is_printing(frame):
             self._output, frame.f_trace_lines = frame, False
             return self._on_event
-        if origin is Origin.LIBRARY and frame.f_back not in self._observed and not self._sources.knows(frame.f_code):
+        if origin is Origin.LIBRARY and frame.f_back not in self.observed and not self._sources.knows(frame.f_code):
             return None
-        self._observed[frame] = accesses_by_line(frame.f_code)
+        self.observed[frame] = accesses_by_line(frame.f_code)
         self._sources.enter(frame.f_code, frame.f_locals, is_library=origin is Origin.LIBRARY)
         return self._on_event
 
     def _on_event(self, frame: FrameType, event: str, result: object) -> Any:
-        if event == "line" and frame in self._observed:
-            self._read(frame, self._observed[frame].get(frame.f_lineno, []))
+        if event == "line" and frame in self.observed:
+            self._read(frame, self.observed[frame].get(frame.f_lineno, []))
         elif event == "return":
-            self._observed.pop(frame, None)
+            self.observed.pop(frame, None)
             if frame is self._output:
                 self._output = None
-                if isinstance(result, ModuleType) and frame.f_back in self._observed:  # from `import_module`
+                if isinstance(result, ModuleType) and frame.f_back in self.observed:  # from `import_module`
                     self._sources.add(result.__name__, result)
         return self._on_event
 
     def _on_profile_event(self, frame: FrameType, event: str, result: object) -> None:
         if event == "return":
             self._on_event(frame, event, result)
-        elif event == "call" and self._on_call(frame, event, None) and frame in self._observed:
+        elif event == "call" and self._on_call(frame, event, None) and frame in self.observed:
             self._read(frame, all_accesses(frame.f_code))
 
     def _read(self, frame: FrameType, accesses: list[AccessChain]) -> None:

@@ -50,11 +50,11 @@ class Sources:
         self.functions: list[FunctionType] = []  # whose code is observed if it runs
         self.labels: dict[int, str] = {}
         self.read_from_new: set[str] = set()  # the attributes that were read from objects that the trace made
-        self._escaped: dict[int, bool] = {}  # and whether observed code used it, or only a `Guarded` object holds it
+        self.escaped: dict[int, bool] = {}  # and whether observed code used it, or only a `Guarded` object holds it
         self._owners: list[object] = []  # the escaped objects that have attributes
         self._names: set[str] = set()  # of the attributes that were read from expressions
         self._methods: set[str] = set()  # and of those that were called
-        self._is_reflective = False
+        self.is_reflective = False
         self._uncompared: list[tuple[str, Any]] = []  # large arrays that only `Guarded` objects hold
         self._by_code: dict[int, list[FunctionType]] = defaultdict(list)
         self._ran: dict[int, CodeType] = {}
@@ -112,11 +112,11 @@ class Sources:
         while waiting:
             item = waiting.pop()
             container: Any = vars(item) if issubclass(type(item), Guarded) else item
-            if container is not item or not self._escaped.get(id(item)):
+            if container is not item or not self.escaped.get(id(item)):
                 snapshot = self.guards.forget_contents(container)
                 if snapshot and container is not item:
                     self._forget_replaced(snapshot, container)
-                self._escaped.pop(id(item), None)
+                self.escaped.pop(id(item), None)
                 for part in container.values() if type(container) is dict else container:
                     if id(part) not in met and (type(part) in (dict, list, tuple) or issubclass(type(part), Guarded)):
                         met.add(id(part))
@@ -128,7 +128,7 @@ class Sources:
         for name, record in old.items():
             if isinstance(record, tuple) and attributes.get(name) is not record:
                 for part in record:
-                    if type(part) is dict and not self._escaped.get(id(part)):
+                    if type(part) is dict and not self.escaped.get(id(part)):
                         self.guards.forget_contents(part)
 
     def check_uploads(self, uploaded: Iterable[np.ndarray[Any, Any]]) -> None:
@@ -152,12 +152,12 @@ class Sources:
 
     def may_have_read(self, name: str) -> bool:
         """Whether the trace may have read an attribute of that name from an object of its own."""
-        return self._is_reflective or any(name in names for names in (self.read_from_new, self._names, self._methods))
+        return self.is_reflective or any(name in names for names in (self.read_from_new, self._names, self._methods))
 
     def read_every_attribute(self) -> None:
         """From now on, all the attributes of escaped objects count."""
-        if not self._is_reflective and not self.impure:
-            self._is_reflective = True
+        if not self.is_reflective and not self.impure:
+            self.is_reflective = True
             for owner in self._owners:
                 self._read_all_attributes(owner)
 
@@ -220,7 +220,7 @@ class Sources:
             return
         self._owners.append(cls)
         self._read_attributes(cls, self._names | self._methods)
-        if self._is_reflective:
+        if self.is_reflective:
             self._read_all_attributes(cls)
         for other in (*cls.__bases__, type(cls)):
             self.hold(other.__name__, other)
@@ -267,17 +267,17 @@ class Sources:
             self.queue(item)
 
     def is_only_held(self, item: object) -> bool:
-        return id(item) in self.seen and not self._escaped.get(id(item))
+        return id(item) in self.seen and not self.escaped.get(id(item))
 
     def use_held(self) -> None:
         """Let the instances that are only held escape too."""
         for item in self.seen.values():
-            if id(item) not in self._escaped and not issubclass(type(item), ModuleType | type):
+            if id(item) not in self.escaped and not issubclass(type(item), ModuleType | type):
                 self.queue(item)
 
     def queue(self, item: object) -> None:
         """Let an object escape at the next `drain`."""
-        if not self._escaped.get(id(item)):
+        if not self.escaped.get(id(item)):
             self._waiting.append((self.labels.get(id(item), type(item).__name__), item, True))
 
     def drain(self) -> None:
@@ -288,9 +288,9 @@ class Sources:
                 self._waiting.clear()
                 return
             try:
-                if id(self.hold(label, item)) in self.seen and self._escaped.get(id(item)) not in (True, is_used):
-                    is_new = id(item) not in self._escaped
-                    self._escaped[id(item)] = is_used
+                if id(self.hold(label, item)) in self.seen and self.escaped.get(id(item)) not in (True, is_used):
+                    is_new = id(item) not in self.escaped
+                    self.escaped[id(item)] = is_used
                     self._escape(self.labels[id(item)], item, is_used=is_used, is_new=is_new)
             except Exception as error:
                 self.fail(error)
@@ -318,7 +318,7 @@ class Sources:
         self._read_attributes(item, self._names)
         self._read_methods(item, self._methods)
         is_numpys = str(kind.__module__).startswith("numpy")
-        if self._is_reflective or is_numpys or base_of(item) is SimpleNamespace:  # unobserved code reads any
+        if self.is_reflective or is_numpys or base_of(item) is SimpleNamespace:  # unobserved code reads any
             self._read_all_attributes(item)
         elif kind is not FunctionType and has_dict(item) and "__wrapped__" in vars(item):
             self._read_attributes(item, ["__wrapped__"])

@@ -82,7 +82,7 @@ class ModuleSources(Sources):
             self.torch_tensors += [item] * is_used
         else:
             super()._escape(label, item, is_used=is_used, is_new=is_new)
-        if not is_new and _is_plain_instance(item) and (self._is_reflective or base_of(item) is SimpleNamespace):
+        if not is_new and _is_plain_instance(item) and (self.is_reflective or base_of(item) is SimpleNamespace):
             self._read_all_attributes(item)
 
     def _check_native(self, label: str, item: Any) -> None:
@@ -102,7 +102,7 @@ class ModuleSources(Sources):
         if not _is_plain_instance(owner):
             if not (issubclass(type(owner), ModuleType) and is_pytorchs(owner.__name__)):
                 super()._read_all_attributes(owner)
-        elif self._escaped.get(id(owner)):
+        elif self.escaped.get(id(owner)):
             self.guards.all_entries(label := self.labels[id(owner)], owner)
             self._waiting += [(f"{label}.{name}", part, _is_opaque(part)) for name, part in vars(owner).items()]
 
@@ -149,7 +149,7 @@ class ModuleObserver(Observer):
             sys.settrace(sys.gettrace() or other)
 
     def _on_event(self, frame: FrameType, event: str, result: Any) -> Any:
-        if event == "exception" and frame in self._observed:
+        if event == "exception" and frame in self.observed:
             self.errors[id(result[1])] = result[1]
         return super()._on_event(frame, event, result)
 
