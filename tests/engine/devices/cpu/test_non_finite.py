@@ -37,7 +37,7 @@ def test_split_k(sign, monkeypatch):
     cpu.clear_lowering_cache(monkeypatch)
     cpu.set_costs(monkeypatch, lambda problem: sign * problem.planes)
     monkeypatch.setattr(blocking, "_k_blocking", lambda problem: (0, 16, 2))
-    check_layer(Layer((8, 64, 7, 13), 64, (3, 3)), cpu.cpu_device())
+    check_layer(Layer((6, 64, 7, 13), 64, (3, 3)), cpu.cpu_device())  # with more rows than K, there is no split
 
 
 @pytest.mark.usefixtures("prefers_winograd")
