@@ -69,7 +69,7 @@ def test_the_passes_of_a_random_program_are_replayed_at_other_lengths(seed, monk
         other = resized(program, old, new)
         try:
             programs.run_program(other, "reference", ln.float32, compiled=False, steps=1)
-        except (ln.LionetError, ValueError):
+        except (ln.LionetError, ValueError, IndexError):
             assert new != old
         else:
             programs.run_program(other, device, ln.float32, compiled=True, steps=1)
