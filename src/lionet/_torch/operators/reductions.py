@@ -120,7 +120,7 @@ def topk(x: Tensor, k: int, dim: int, largest: bool, is_sorted: bool) -> Results
 def histc(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
     """Equal bounds stand for those of the elements."""
     x = widened(x.detach().reshape(-1))
-    if low == high:
+    if low == high and x.size:
         margin = cast(x.min() == x.max(), x.dtype)
         low, high = x.min() - margin, x.max() + margin
     places = cast((x - low) * bins / (high - low), dtypes.int64).clip(0, bins - 1)
