@@ -24,7 +24,7 @@ def test_it_describes_the_machine_and_checks_a_device(monkeypatch, tmp_path):
     outcome = doctor("--device", "reference")
     lines = dict(line.split(maxsplit=1) for line in outcome.stdout.splitlines() if line)
     assert outcome.exit_code == 0 and lines["reference"] == "passed."
-    assert {"Processor", "bfloat16", "Threads", "MPI", "Training"} <= lines.keys()
+    assert {"Processor", "bfloat16", "Threads", "MPI", "Attention", "Training"} <= lines.keys()
     assert "cannot be written" in lines["Cache"] and 'pip install ".[cuda]"' in lines["cuda"]
     agreed, _, count = lines["Ops"].split()[:3]
     assert agreed == count and int(count) > 500

@@ -38,12 +38,18 @@ def draw_shape(rng, least_axes=0, most_axes=4, empty=True):
 
 def scattered(rng, array):
     """A tensor with the array's elements, which is as a rule a transposed, reversed or strided view."""
+    base, view = as_view(rng, array)
+    return view(exact(base))
+
+
+def as_view(rng, array):
+    """Another array, and a function that takes a view with this one's elements from a tensor of that."""
     if rng.random() < 0.3:
-        return exact(array)
+        return array, lambda x: x
     order = rng.permutation(array.ndim)
     moved = array.transpose(order)
     steps = [int(rng.choice([1, 1, 2, -1])) for _ in moved.shape]
     base = np.ones([1 + length * abs(step) for length, step in zip(moved.shape, steps, strict=True)], array.dtype)
     key = (*(slice(1, None, step) if step > 0 else slice(None, 0, step) for step in steps), ...)
     base[key] = moved
-    return exact(base)[key].transpose(np.argsort(order).tolist())
+    return base, lambda x: x[key].transpose(np.argsort(order).tolist())

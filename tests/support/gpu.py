@@ -112,7 +112,11 @@ _LAUNCHER = """
 struct Index { unsigned x; };
 thread_local Index threadIdx, blockIdx;
 static std::barrier<>* block_barrier;
-void __syncthreads() { block_barrier->arrive_and_wait(); }
+long barriers_passed;
+void __syncthreads() {
+  if (threadIdx.x == 0) barriers_passed++;
+  block_barrier->arrive_and_wait();
+}
 extern "C" void launch(void (*kernel)(void**), void** parameters, unsigned groups, unsigned threads, bool syncs) {
   std::barrier<> barrier(threads);
   block_barrier = &barrier;
@@ -147,6 +151,12 @@ MATH_FUNCTIONS
 struct Index { unsigned x; };
 extern thread_local Index threadIdx, blockIdx;
 void __syncthreads();
+// A GPU faults on a misaligned vector. Here it misses its memory, so that the result is wrong.
+template <class V> struct Aligned {
+  Aligned(void* address) : address(address) {}
+  V& operator*() { static V lost; return (unsigned long)address % alignof(V) ? lost : *(V*)address; }
+  void* address;
+};
 template <class... A> static void call(void (*kernel)(A...), void** p) {
   struct InOrder { InOrder(void (*kernel)(A...), A... arguments) { kernel(arguments...); } };
   InOrder{kernel, *(A*)*p++...};
@@ -171,7 +181,12 @@ def _library(source, mode=ctypes.RTLD_LOCAL):
 
 @functools.cache
 def _launcher():
-    return _library(_LAUNCHER, ctypes.RTLD_GLOBAL).launch
+    return _library(_LAUNCHER, ctypes.RTLD_GLOBAL)
+
+
+def barriers_passed():
+    """By all emulated blocks so far."""
+    return ctypes.c_long.in_dll(_launcher(), "barriers_passed").value
 
 
 class EmulatedCuda(NullDriver):
@@ -181,12 +196,13 @@ class EmulatedCuda(NullDriver):
         _launcher()
         entries = [f'extern "C" void run_{source.name}(void** p) {{ call({source.name}, p); }}' for source in sources]
         dialect = dialects.CUDA.replace(dialects.CUDA_HALVES, _HALVES)
-        library = _library("\n".join([_CUDA_IN_CPP, dialect, *(source.text for source in sources), *entries]))
+        kernels = (re.sub(r"\*\(GLOBAL (\w+)\*\)&", r"*(Aligned<\1>)&", source.text) for source in sources)
+        library = _library("\n".join([_CUDA_IN_CPP, dialect, *kernels, *entries]))
         return [library[f"run_{source.name}"] for source in super().compile(sources)]
 
     def launch(self, kernel, launch, addresses):
         parameters, syncs = nvrtc.parameters(launch, addresses), "SYNC()" in launch.source.text
-        _launcher()(kernel, ctypes.c_void_p(parameters.ctypes.data), launch.tasks, launch.threads, syncs)
+        _launcher().launch(kernel, ctypes.c_void_p(parameters.ctypes.data), launch.tasks, launch.threads, syncs)
 
 
 def emulated_cuda_device(driver=EmulatedCuda, **target):

@@ -23,6 +23,7 @@ from support.compare import assert_close
 
 TARGETS = (target.AVX2, target.AVX512, target.NEON)
 CHANNELS = (1, 2, 3, 5, 8, 9, 16, 20, 31, 32, 50, 64, 75, 130)
+LONG_SIDES = (100, 257, 600)  # of matrices
 TOLERANCE = {ln.float32: 2e-5, ln.float64: 1e-12}
 
 
@@ -128,7 +129,7 @@ class Case:
         yield self.results(x if direction == 1 else pooled)
 
     def matmul(self):
-        rows, inner, columns = (self.pick(*CHANNELS, 100, 257, 600) for _ in range(3))
+        rows, inner, columns = (self.pick(*CHANNELS, *LONG_SIDES) for _ in range(3))
         left, right = self.pick(((), ()), ((), ()), ((3,), ()), ((2,), (2,)), ((2, 1), (3,)))
         yield f"y = {self.operand((*left, rows, inner))} @ {self.operand((*right, inner, columns))}"
         yield self.results((*np.broadcast_shapes(left, right), rows, columns))

@@ -1,13 +1,19 @@
 """Runs the checks of `lionet doctor`, and prints its report."""
 
+from collections.abc import Callable
+
 from lionet._engine.core.device import Device, count_devices, get_device
 from lionet._engine.devices.gpu.device import GpuDevice
 from lionet._host import settings
 from lionet._host.bars import progress_bar
 from lionet._host.errors import LionetError
-from lionet._tools.doctor import cases, machine, op_table, training
+from lionet._tools.doctor import attention, cases, machine, op_table, training
 
 MAX_ERRORS_SHOWN = 20
+_CHECKS = (  # beyond the op table: a heading, the check, and what its passing means
+    ("Attention", attention.check, "its gradients agree, with a mask and dropout"),
+    ("Training", training.check, "a small network has the reference's losses, and a bad label changes nothing"),
+)
 
 
 def examine(name: str | None, *, everything: bool) -> bool:
@@ -16,7 +22,7 @@ def examine(name: str | None, *, everything: bool) -> bool:
         _print_row(heading, text)
     device = get_device(name)
     print(f"\nChecking {device} against NumPy")
-    passed = all([_check_ops(device, everything), _check_training(device)])
+    passed = all([_check_ops(device, everything), *(_run_check(device, *each) for each in _CHECKS)])
     if isinstance(device, GpuDevice):
         _print_row("Vendor", _vendor_paths(device))
     print(f"\n{device} {'passed' if passed else 'FAILED'}.")
@@ -47,12 +53,12 @@ def _check_ops(device: Device, everything: bool) -> bool:
     return not errors
 
 
-def _check_training(device: Device) -> bool:
+def _run_check(device: Device, heading: str, check: Callable[[Device], str], success: str) -> bool:
     try:
-        error = training.check(device)
+        error = check(device)
     except LionetError as raised:
         error = raised.message
-    _print_row("Training", error or "a small network has the reference's losses, and a bad label changes nothing")
+    _print_row(heading, error or success)
     return not error
 
 

@@ -1,5 +1,7 @@
 """The GPU's attention kernels against NumPy in float64, on emulated CUDA and on PoCL."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import gpu, nvidia
@@ -22,6 +24,7 @@ from lionet._engine.devices.gpu import backend
 from lionet._engine.devices.gpu.cuda import nvrtc
 from lionet._engine.devices.gpu.kernels.attention import stored, tiles
 from lionet._engine.devices.gpu.kernels.lowered import GpuTarget
+from lionet._tools.doctor import attention as doctor
 from lionet.nn import functional as F
 
 pytestmark = [gpu.needs_compiler, pytest.mark.filterwarnings("error::RuntimeWarning")]
@@ -31,6 +34,12 @@ pytestmark = [gpu.needs_compiler, pytest.mark.filterwarnings("error::RuntimeWarn
 def small():
     """Its tiles are 2 x 32, so that short sequences span several, and few threads have to be emulated."""
     return gpu.emulated_cuda_device(max_threads=32)
+
+
+@pytest.fixture
+def one_thread():
+    """Its tiles are 4 x 16, and its barriers cost no time."""
+    return gpu.emulated_cuda_device(is_cpu=True)
 
 
 def kernels_of(device, *arrays, **settings):
@@ -46,7 +55,20 @@ def test_each_kind_of_mask(kind, small):
     check(small, *drawn(queries, keys, batch=batch), mask, is_causal=is_causal)
 
 
-@pytest.mark.parametrize("tile", tiles.TILES[:-1], ids=lambda tile: tile.summary)
+def test_masked_tiles_are_skipped(one_thread):
+    """Each tile that is computed passes the same number of barriers. The keys span four, and the queries two."""
+
+    def barriers(mask=None, **settings):
+        before = gpu.barriers_passed()
+        computed(one_thread, *drawn(32, 64, batch=()), mask, **settings)
+        return gpu.barriers_passed() - before
+
+    none, quarter, whole = (barriers(np.arange(64) < seen) for seen in (0, 16, 64))
+    assert whole - none == 4 * (quarter - none) > 0
+    assert barriers(is_causal=True) < 0.45 * barriers()  # it leaves three tiles in eight
+
+
+@pytest.mark.parametrize("tile", [*tiles.TILES[:-1], tiles.FOR_CPUS], ids=lambda tile: tile.summary)
 def test_each_tile_with_ragged_edges_and_several_slices(tile, monkeypatch):
     monkeypatch.setattr(tiles, "choose_tile", lambda *_: tile)
     arrays = drawn(tile.rows + 3, tile.columns + 5, batch=(), depth=tile.columns + 2, width=19)
@@ -56,6 +78,13 @@ def test_each_tile_with_ragged_edges_and_several_slices(tile, monkeypatch):
 @pytest.mark.usefixtures("unoptimised")
 def test_on_opencl():
     check(gpu.opencl_device(is_cpu=False), *drawn(70, 75, batch=(2,)), bias(70, 75), is_causal=True)
+
+
+def test_on_opencl_with_its_optimiser(opencl):
+    """With a GPU's tile, PoCL gives NaNs here."""
+    q, k, v, dy = drawn(70, 70, depth=16, width=16)
+    y = F.scaled_dot_product_attention(*(exact(x, device=opencl) for x in (q, k, v)))
+    assert_all_close([y.numpy()], expected(q, k, v, dy))
 
 
 @pytest.mark.parametrize("dtype", [ln.bfloat16, ln.float16, ln.float64], ids=str)
@@ -168,3 +197,14 @@ def test_float32_and_long_sequences_stay_with_flash_attention(monkeypatch):
     for dtype, keys in ((ln.float32, 9), (ln.bfloat16, 2 * stored.MAX_KEYS_PER_DEPTH + 1)):
         check(device, *drawn(9, keys, dtype, batch=(), depth=2))
     assert calls == []
+
+
+def test_the_doctor_finds_a_wrong_gradient(one_thread, monkeypatch):
+    def with_a_work_group_less(kernel, work, addresses):
+        launch(kernel, replace(work, tasks=work.tasks - work.name.endswith("gradient, keys")), addresses)
+
+    monkeypatch.setattr(doctor, "_SHAPE", (doctor._LENGTH, 8))
+    launch, one_thread.driver.launch = one_thread.driver.launch, with_a_work_group_less
+    assert doctor.check(one_thread).startswith("dk in float32 differs")
+    one_thread.driver.launch = launch
+    assert doctor.check(one_thread) == ""

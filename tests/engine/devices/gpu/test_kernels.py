@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import attention, gpu, jobs, non_finite, programs
+from support import attention, gpu, gpu_cases, jobs, non_finite, programs
 from support.compare import assert_close
 
 import lionet as ln
@@ -148,6 +148,13 @@ def test_random_shapes_layouts_and_fusions(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(6))
 def test_random_programs_with_state(seed):
     programs.check_program(seed, gpu.emulated_cuda_device())
+
+
+@gpu.needs_compiler
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("kind", gpu_cases.CHECKS)
+def test_random_attention_vectors_and_library_calls(kind, seed):
+    gpu_cases.check(kind, seed)
 
 
 def test_a_device_with_small_work_groups():

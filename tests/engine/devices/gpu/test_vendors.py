@@ -116,6 +116,24 @@ def test_faulty_recordings_are_disabled(damage):
     assert (state.numpy() == 4).all()
 
 
+@gpu.needs_compiler
+def test_a_library_that_cannot_be_captured_costs_the_graphs_and_not_the_library():
+    class Uncapturable(NumPyLibrary):
+        def multiply(self, gemm, *places):
+            if self.device.driver.stream.captured is not None:
+                raise ln.DeviceError("operation not permitted when stream is capturing")
+            super().multiply(gemm, *places)
+
+    device = deferred_cuda.device()
+    device.driver.libraries = [Uncapturable(device, MatMul)]
+    state, weight = (nn.State(ln.tensor(x, device=device)) for x in (np.zeros((3, 3)), np.eye(3)))
+    step = ln.compile(lambda: state.assign((state * 2) @ weight + 1))
+    with pytest.warns(RuntimeWarning, match="has disabled CUDA graphs.*when stream is capturing"):
+        for _ in range(4):
+            step()
+    assert (state.numpy() == 15).all() and device.vendors.verified == {"NumPy"}
+
+
 class NumPyLibrary(Library):
     """Follows a problem's description to the letter, as cuBLAS would."""
 

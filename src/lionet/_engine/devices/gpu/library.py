@@ -14,7 +14,7 @@ from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._host.errors import DeviceError
 
-ALIGNMENT = 16  # bytes; a library gets no address that is not a multiple
+ALIGNMENT = 16  # bytes; an operand or a result that starts at no multiple goes to the generated kernels
 MAX_CALLS = 64  # of a library, for one batch of matmuls
 MIN_CALL_FLOPS = 1 << 29  # of each of several calls; smaller ones take longer to launch than their operands to copy
 

@@ -45,6 +45,7 @@ class VendorPaths:
         self.withdrawn = 0  # how many routines were handed out, and then did not pass their trials
         self._routines: dict[tuple[Library, Fusion], Routine | None] = {}
         self._untried: dict[tuple[Library, Fusion], _Untried] = {}
+        self._is_recording = False
         self._verdicts = DiskCache(settings.cache_folder() / "kernels")
 
     def is_enabled(self, name: str) -> bool:
@@ -105,6 +106,8 @@ class VendorPaths:
                 work.routine.call(addresses[0], addresses[1], addresses[2], addresses[-1])
                 return
             except DeviceError as error:
+                if self._is_recording:  # the same call has just worked, and the library saves more than a replay
+                    raise
                 self.disable(work.library, error)
         self.context.launch_all(work.generated, addresses)
 
@@ -162,10 +165,13 @@ class VendorPaths:
             if name not in self.verified:
                 self._verify_recording()
                 self.verified.add(name)
+            self._is_recording = True
             return self.context.driver.record(action)
         except Exception as error:
             self.disable(name, error)
             return None
+        finally:
+            self._is_recording = False
 
     def _verify_recording(self) -> None:
         """Launches that each build on the last, so that one too many, too few or too early would show."""

@@ -16,17 +16,8 @@ from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
 _TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
 _NHWC, _CROSS_CORRELATION, _DEFAULT_MATH, _TENSOR_OP_MATH, _FMA_MATH = 1, 1, 0, 1, 3
-_UNSUPPORTED = (
-    3000,
-    3001,
-    3002,
-    3003,
-    3004,
-    3007,
-    3010,
-    3011,
-    3012,
-)  # NOT_SUPPORTED, except those of a broken installation
+# The kinds of NOT_SUPPORTED, except those of a broken installation.
+_UNSUPPORTED = 3000, 3001, 3002, 3003, 3004, 3007, 3010, 3011, 3012
 # The other algorithms are Winograd's and the FFT, which carry NaNs and rounding errors out of their windows.
 _GEMM_ALGORITHMS = {"Forward": (0, 1, 2, 3), "BackwardData": (0, 1), "BackwardFilter": (0, 1, 3)}
 MAX_WORKSPACE_BYTES = 256 << 20

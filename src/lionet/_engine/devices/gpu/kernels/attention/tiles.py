@@ -17,7 +17,6 @@ from lionet._engine.devices.gpu.kernels.lowered import GpuTarget
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 from lionet._engine.graph.loop_body import LoopBody
 
-LANES = 16  # the threads that share a row
 VECTOR = 4  # adjacent elements, which a thread reads from local memory in one instruction
 MAX_BLOCK_BYTES = 136 * 4  # of a thread's blocks, which leaves half of CUDA's 255 registers for operands and addresses
 FLAG_BYTES = 16
@@ -27,6 +26,7 @@ class ScoreTile(NamedTuple):
     row_threads: int
     rows_per_thread: int
     columns_per_thread: int
+    lanes: int = 16  # the threads that share a row
 
     @property
     def rows(self) -> int:
@@ -34,18 +34,18 @@ class ScoreTile(NamedTuple):
 
     @property
     def columns(self) -> int:
-        return LANES * self.columns_per_thread
+        return self.lanes * self.columns_per_thread
 
     @property
     def threads(self) -> int:
-        return self.row_threads * LANES
+        return self.row_threads * self.lanes
 
     @property
     def summary(self) -> str:
         return f"tiles of {self.rows} x {self.columns}, {self.rows_per_thread} x {self.columns_per_thread} a thread"
 
     def fits(self, target: GpuTarget, dtype: DType) -> bool:
-        elements = (self.rows + self.columns) * (self.columns + PADDING) + self.rows * LANES
+        elements = (self.rows + self.columns) * (self.columns + PADDING) + self.rows * self.lanes
         return self.threads <= target.max_threads and elements * dtype.itemsize + FLAG_BYTES <= target.local_bytes
 
 
@@ -54,6 +54,8 @@ TILES = (
     *(ScoreTile(8, 8, 4), ScoreTile(16, 4, 4), ScoreTile(8, 4, 4), ScoreTile(16, 2, 4), ScoreTile(16, 1, 4)),
     *(ScoreTile(16, 2, 2), ScoreTile(16, 1, 2), ScoreTile(2, 1, 2)),
 )
+# It has one thread: PoCL 3.1 turns several into loops between the barriers, and its optimiser then gives wrong results.
+FOR_CPUS = ScoreTile(1, 4, 16, lanes=1)
 
 
 def can_run_on(target: GpuTarget) -> bool:
@@ -64,11 +66,11 @@ def choose_tile(target: GpuTarget, dtype: DType, rows: int, widths: Sequence[int
     """For a kernel that keeps `blocks` tiles of scores in registers, and a result of each of the `widths`."""
 
     def suits(tile: ScoreTile) -> bool:
-        columns = blocks * tile.columns_per_thread + sum(ceil_div(width, LANES) for width in widths)
+        columns = blocks * tile.columns_per_thread + sum(ceil_div(width, tile.lanes) for width in widths)
         in_registers = tile.rows_per_thread * columns * dtype.itemsize <= MAX_BLOCK_BYTES
         return tile.rows_per_thread == 1 or (in_registers and tile.rows < 2 * rows)
 
-    return next(tile for tile in TILES if suits(tile) and tile.fits(target, dtype))
+    return FOR_CPUS if target.is_cpu else next(tile for tile in TILES if suits(tile) and tile.fits(target, dtype))
 
 
 class Block(NamedTuple):
@@ -88,11 +90,12 @@ class TileGroup:
         """`shape` is the number of rows and of columns in the whole score matrix."""
         self.k, self.tile, self.batch, self.first_row, self.shape = k, tile, batch, first_row, shape
         self.kind = elementwise.kind(dtype)
-        self.lane, self._row_thread = k.let(f"THREAD % {LANES}"), k.let(f"THREAD / {LANES}")
+        self._unrolls = tile != FOR_CPUS  # for blocks in registers. On a CPU that would only take long to compile
+        self.lane, self._row_thread = k.let(f"THREAD % {tile.lanes}"), k.let(f"THREAD / {tile.lanes}")
         self._left, self._right = (
             k.array(self.kind, lines, tile.columns + PADDING, shared=True) for lines in (tile.rows, tile.columns)
         )
-        self._partials = k.array(self.kind, tile.rows, LANES, shared=True)
+        self._partials = k.array(self.kind, tile.rows, tile.lanes, shared=True)
         flags = k.array("idx", 2, shared=True)
         self._vote, self._has_non_finite = f"{flags}[0]", f"{flags}[1]"
         with k.when("THREAD == 0"):
@@ -103,12 +106,12 @@ class TileGroup:
 
     @contextmanager
     def rows(self) -> Iterator[str]:
-        with self.k.loop(self.tile.rows_per_thread, unroll=True) as i:
+        with self.k.loop(self.tile.rows_per_thread, unroll=self._unrolls) as i:
             yield i
 
     @contextmanager
     def columns(self, count: int | None = None) -> Iterator[str]:
-        with self.k.loop(count or self.tile.columns_per_thread, unroll=True) as j:
+        with self.k.loop(count or self.tile.columns_per_thread, unroll=self._unrolls) as j:
             yield j
 
     def row(self, i: str) -> str:
@@ -125,7 +128,7 @@ class TileGroup:
 
     def _column_in_tile(self, j: str) -> str:
         """Adjacent threads have adjacent columns, so that loads of a mask coalesce."""
-        return f"{j} * {LANES} + {self.lane}"
+        return f"{j} * {self.tile.lanes} + {self.lane}"
 
     def _clamped(self, index: str, count: int) -> str:
         return self.k.let(f"{index} < {self.k.number(count)} ? {index} : {self.k.number(count)} - 1")
@@ -140,7 +143,7 @@ class TileGroup:
         return array
 
     def new_sums(self, width: int) -> list[Block]:
-        slices = ((start, ceil_div(length, LANES)) for start, length in self._slices(width))
+        slices = ((start, ceil_div(length, self.tile.lanes)) for start, length in self._slices(width))
         return [Block(self.filled(count), start, count) for start, count in slices]
 
     def elements(self, sums: Sequence[Block], result: LoopBody) -> Iterator[tuple[str, str, list[str]]]:
@@ -172,7 +175,7 @@ class TileGroup:
     @contextmanager
     def shared(self, i: str) -> Iterator[str]:
         """A loop over the numbers that the threads of a row have shared."""
-        with self.columns(LANES) as lane:
+        with self.columns(self.tile.lanes) as lane:
             yield f"{self._partials}[{self._row_in_tile(i)}][{lane}]"
 
     # Products
@@ -221,16 +224,18 @@ class TileGroup:
     def _terms(self, count: int) -> Iterator[str]:
         """A loop that is unrolled just enough for the compiler to read local memory in vectors."""
         k = self.k
-        with k.loop(count // VECTOR, unroll=1) as vector, k.loop(VECTOR, unroll=True) as lane:
+        with k.loop(count // VECTOR, unroll=1) as vector, k.loop(VECTOR, unroll=self._unrolls) as lane:
             yield k.let(f"{vector} * {VECTOR} + {lane}")
 
     def _stage(self, staged: str, lines: int, body: LoopBody, first_line: str, start: int) -> str:
         """Load a slice of some lines, padded with zeros. Gives a number that is 0 if this thread's are all finite."""
         k, (count, depth) = self.k, body.shape[-2:]
         length, zero_if_finite = min(self.tile.columns, depth - start), k.let("0", self.kind)
-        with k.loop(lines // self.tile.row_threads, unroll=4) as step, self.columns(ceil_div(length, LANES)) as j:
+        padded = round_up(length, max(self.tile.lanes, VECTOR))
+        steps = k.loop(lines // self.tile.row_threads, unroll=self._unrolls and 4)
+        with steps as step, self.columns(padded // self.tile.lanes) as j:
             line, column = k.let(f"{step} * {self.tile.row_threads} + {self._row_thread}"), self._column_in_tile(j)
-            inside = f"{column} < {length}" if length % LANES else "true"
+            inside = f"{column} < {length}" if length < padded else "true"
             at = self._clamped(k.let(f"{first_line} + {line}"), count), k.let(f"{inside} ? {start} + {column} : 0")
             value = k.let(f"{inside} ? {loop_bodies.read(k, body, [*self.batch, *at])} : 0", self.kind)
             k.do(f"{staged}[{line}][{column}] = {value}")
