@@ -176,7 +176,7 @@ from lionet._profile import profile as profile
 from lionet._torch import from_torch as from_torch
 from lionet.random import seed as seed
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 bool = _bool
 
