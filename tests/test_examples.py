@@ -138,16 +138,25 @@ def test_the_imagenet_commands_lead_from_lists_of_photos_to_a_snapshot(tmp_path,
         Path(f"{split}.txt").write_text("cat/0.png 0\ndog/0.png 1\n")
     write_picture(Path("photo.jpg"))
     commands = re.findall(r"^lionet (.*)", (EXAMPLES / "imagenet/README.md").read_text("utf-8"), re.MULTILINE)
+    printed = ""
     for command in commands:
-        outcome = CliRunner().invoke(main, command.replace("-epoch 90", "-epoch 1 --image-size 67"))
+        small = command.replace("-epoch 90", "-epoch 1 --image-size 67").replace(
+            "--weights", "--image-size 67 --weights"
+        )
+        outcome = CliRunner().invoke(main, small)
         assert outcome.exit_code == 0, outcome.output
-    assert "buffer_size of at least 65 " in outcome.output  # ip7 has 64 MiB
+        printed += outcome.output
+    assert "buffer_size of at least 65 " in printed  # ip7 has 64 MiB
 
     trained, stored = ln.load("alexnet_run/model.safetensors"), snapshots.read(Path("snapshot.bin"))
     assert set(stored) == {name.replace(".", "_") for name in trained}
     assert np.array_equal(stored["conv1_weight"].reshape(96, 3, 11, 11)[:, ::-1], trained["conv1.weight"])
     assert np.array_equal(stored["ip8_weight"].T, trained["ip8.weight"])
     assert abs(trained["ip8.bias"]).min() > 0
+
+    loaded = zoo.create("alexnet", pretrained="snapshot").state_dict()
+    assert loaded.keys() == trained.keys() and all(np.array_equal(loaded[key], trained[key]) for key in trained)
+    assert "/ 0.00392; see --scale" in printed  # pixels from 0 to 255, as in SINGA's recipe
 
 
 def test_unet_finds_the_shapes(run, reference):

@@ -134,6 +134,24 @@ def test_a_snapshot_of_a_run_computes_the_same_in_singas_layers(tmp_path, monkey
     assert_close(singa.tensor.to_numpy(classic.forward(False, singa.tensor.from_numpy(images))), model(images))
 
 
+@pytest.mark.parametrize("separator", ["_", "/"])
+def test_a_snapshot_loads_back_into_its_zoo_model(separator, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = ln.zoo.create("resnet20", 3)
+    model(drawn(2, 3, 8, 8))
+    ln.save("first.safetensors", model)
+    lionet("convert", "resnet20", "snapshot.bin", "--weights", "first.safetensors")
+    stored = snapshots.read(Path("snapshot.bin"))
+    snapshots.write("snapshot", {separator.join(name.rsplit("_", 1)): array for name, array in stored.items()})
+
+    lionet("convert", "resnet20", "back.safetensors", "--weights", "snapshot.bin")
+    first, back = ln.load("first.safetensors"), ln.load("back.safetensors")
+    assert first.keys() == back.keys() and all(np.array_equal(first[key], back[key]) for key in first)
+    assert "does not hold the weights of cnn" in lionet("convert", "cnn", "a.onnx", "--weights", "snapshot", status=1)
+    with pytest.raises(ln.DataError, match="is a snapshot"):
+        ln.load("snapshot.bin")
+
+
 def test_mere_weights_keep_their_names_and_numbers_in_a_snapshot(tmp_path):
     source, target = tmp_path / "in.safetensors", tmp_path / "out.bin"
     ln.save(source, {"a/weight": ln.full((1, 2), 1.5, ln.bfloat16), "count": np.int64(-7)})

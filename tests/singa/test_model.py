@@ -394,3 +394,37 @@ def test_a_graph_that_reads_a_constants_number_follows_its_changes(reference):
             yield net(*batch())[1]
 
     assert_graph_matches_eager(lambda: Mlp(Plain(0.1)), script)
+
+
+@pytest.mark.parametrize("is_kept_beforehand", [False, True])
+def test_a_step_can_lower_the_rate_and_put_it_back(reference, is_kept_beforehand):
+    class Slow(Mlp):
+        def __init__(self):
+            super().__init__()
+            self.base = self.optimizer.lr_value if is_kept_beforehand else None
+
+        def train_one_batch(self, x, y):
+            sgd, loss = self.optimizer, autograd.softmax_cross_entropy(self.forward(x), y)
+            base = self.base or sgd.lr_value
+            for index, (weight, gradient) in enumerate(autograd.backward(loss)):
+                sgd.lr_value = base if index % 2 else base * 0.1
+                sgd.update(weight, gradient)
+            sgd.step()
+            return sgd.lr_value, base
+
+    def script(net):
+        for _ in range(5):
+            assert [float(rate) for rate in net(*batch())] == pytest.approx([0.1, 0.1])
+        return []
+
+    assert_graph_matches_eager(Slow, script)
+
+
+def test_a_comparison_keeps_its_truth_in_graph_mode(reference):
+    class Positive(model.Model):
+        def train_one_batch(self, x):
+            return tensor.sum(x) > 0
+
+    net, x = Positive(), of([0.0])
+    assert [bool(net(x.set_value(value))) for value in (-1, 1, -1)] == [False, True, False]
+    assert not net(of([-1.0]))

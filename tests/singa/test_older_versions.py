@@ -18,6 +18,14 @@ def test_the_sum_of_everything_serves_as_a_number():
     assert ("%.2f %d" % (total, total), f"{total / 2:.2f}", float(total)) == ("3.50 3", "1.75", 3.5)  # noqa: UP031
     with pytest.raises(ln.DTypeError, match="one element"):
         float(of(X))
+    assert (-total, abs(0 - total), total**2, round(total / 3, 2)) == (-3.5, 3.5, 12.25, 1.17)
+
+
+def test_only_a_single_sum_or_comparison_can_be_false():
+    total = tensor.sum(of([1.0, -1.0]))
+    assert not any([total, total > 0, total + 1 < 1, total != 0, tensor.gt(total, 0)])
+    assert all([total == 0, total + 1 > 0, of([0.0]), of([0.0, 0.0]) > 1])
+    assert max(5.0, total) == 5
 
 
 def test_older_names():

@@ -158,3 +158,24 @@ def test_each_setting_has_its_value_as_a_tensor():
     adam.step()
     assert_holds(adam.beta_1_value, [0.5])
     assert_holds(adam.decay_value, [0.2])
+
+
+def test_a_setting_or_its_value_can_be_kept_and_put_back():
+    sgd, weight = opt.SGD(lr=0.5), of([0.0])
+    for name, other in (("lr", 0.01), ("lr_value", of([0.01]))):
+        base = getattr(sgd, name)
+        for setting, rate in ((other, 0.01), (base, 0.5)):
+            setattr(sgd, name, setting)
+            sgd.apply("w", weight.set_value(0), of([1.0]))
+            assert_holds(weight, [-rate])
+
+
+def test_a_kept_setting_is_live_until_it_is_replaced():
+    sgd = opt.SGD(lr=0.5)
+    scheduler, value, other = sgd.lr, sgd.lr_value, opt.SGD(sgd.lr)
+    assert scheduler is sgd.lr and value is sgd.lr_value
+    scheduler.init_value, other.lr = 0.25, 8
+    sgd.step()
+    assert_holds(value, [0.25])
+    value.data = of([2.0]).data
+    assert_holds(sgd.lr_value, [2])

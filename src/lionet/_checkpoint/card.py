@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 
 from lionet._checkpoint import documents
+from lionet._checkpoint.singa import is_snapshot
 from lionet._checkpoint.tensors import load_metadata
 from lionet._engine.core import Array
 from lionet._host import formats
@@ -74,8 +75,8 @@ class Card:
 
 
 def has_card(path: Path) -> bool:
-    """Whether a safetensors file was written by a training run."""
-    return in_metadata(load_metadata(path))
+    """Whether a file of weights was written by a training run."""
+    return not is_snapshot(path) and in_metadata(load_metadata(path))
 
 
 def in_metadata(metadata: Mapping[str, str]) -> bool:

@@ -127,9 +127,9 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
     source = Path(path).expanduser()
     with file_errors("read", path), source.open("rb") as plain:
         start = plain.read(9)
-    if start.startswith((b"PK\3\4", b"\x80")) and not start.endswith(b"{"):
+    if start.startswith((b"PK\3\4", b"\x80", b"sg\1")) and not start.endswith(b"{"):
         raise DataError(
-            f"{path} is a zip archive or a pickle, and not a safetensors file or one of torch.save. "
+            f"{path} is a snapshot, a zip archive or a pickle, and not a safetensors file or one of torch.save. "
             "If it holds SINGA's weights, `lionet convert` reads it."
         )
     try:

@@ -171,11 +171,12 @@ def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
             classes = tuple(zoo.imagenet_classes())
         except (DataError, MissingExtraError) as error:
             print(f"classes go by their numbers, unless --labels names them: {error.message}", file=sys.stderr)
-    pixel_format = entry.pretrained.pixels
+    pixel_format = weights.config.pixels
     if flags.weights is not None and not flags.pixels.scales:
         _warn_default_scaling(flags.weights, pixel_format.describe())
     shape = (pixel_format.channels, entry.image_size, entry.image_size)
-    return Classifier(name, model, Outputs("softmax"), ClassNames(classes), shape, zoo.preprocessing(name))
+    steps = weights.config.preprocessing(entry.image_size)
+    return Classifier(name, model, Outputs("softmax"), ClassNames(classes), shape, steps)
 
 
 def _from_hugging_face(flags: ModelFlags, device: Device) -> Classifier:

@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lionet import nn
+from lionet._array.creation import tensor
 from lionet._array.operands import as_integer, cast
+from lionet._checkpoint import singa
 from lionet._checkpoint.card import set_zoo_origin
 from lionet._checkpoint.tensors import load
 from lionet._engine.core import dtypes
 from lionet._host.errors import ArgumentError, DataError, DTypeError
 from lionet._optim.hyperparameters import set_training_defaults
-from lionet._zoo import hub
-from lionet._zoo.pretrained import StateDict
+from lionet._zoo import hub, singa_layouts
+from lionet._zoo.pretrained import PretrainedConfig, StateDict
 from lionet._zoo.registry import look_up
 from lionet.data.transforms import Compose
 
@@ -25,6 +27,7 @@ class PretrainedWeights(NamedTuple):
     path: Path
     backbone: StateDict
     head: StateDict  # empty if the file has none
+    config: PretrainedConfig  # with the input that they expect
 
     @property
     def num_classes(self) -> int | None:
@@ -38,8 +41,9 @@ def create(name: str, num_classes: int | None = None, *, pretrained: bool | str 
     The channels and the image size are inferred at the first call. `num_classes` defaults to that of the weights, or
     else to that of the data set for which the model was designed.
 
-    `pretrained` is True for ImageNet weights from the Hugging Face hub, or the path of a safetensors or `.pth` file.
-    If `num_classes` differs from the file's, the last layer is newly initialised. Call `.eval()` before inference.
+    `pretrained` is True for ImageNet weights from the Hugging Face hub, or the path of a safetensors or `.pth` file or
+    a SINGA snapshot. If `num_classes` differs from the file's, the last layer is newly initialised. Call `.eval()`
+    before inference.
     """
     entry = look_up(name)
     if isinstance(num_classes, bool):
@@ -75,7 +79,14 @@ def read_weights(name: str, path: Path | None) -> PretrainedWeights:
             )
         hub.check_input_config(entry.pretrained.repository, entry.pretrained.pixels, entry.image_size)
         path = hub.fetch(entry.pretrained.repository, "model.safetensors")
-    return split_weights(name, path, load(path))
+    return _read_snapshot(name, path) if singa.is_snapshot(path) else split_weights(name, path, load(path))
+
+
+def _read_snapshot(name: str, path: Path) -> PretrainedWeights:
+    arrays = singa_layouts.from_singa(create(name), singa.read_weights(path) or {})
+    weights = split_weights(name, path, {key: tensor(array) for key, array in arrays.items()})
+    config = weights.config
+    return weights._replace(config=config._replace(pixels=config.snapshot_pixels or config.pixels))
 
 
 def split_weights(name: str, path: Path, state: StateDict) -> PretrainedWeights:
@@ -87,7 +98,7 @@ def split_weights(name: str, path: Path, state: StateDict) -> PretrainedWeights:
     if entry.pretrained.convert_keys is not None:
         state = entry.pretrained.convert_keys(state)
     head = {key: state.pop(key) for key in list(state) if key.startswith(f"{entry.head}.")}
-    return PretrainedWeights(path, state, head)
+    return PretrainedWeights(path, state, head, entry.pretrained)
 
 
 def with_weights(name: str, weights: PretrainedWeights, num_classes: int | None) -> nn.Layer:

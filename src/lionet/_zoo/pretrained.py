@@ -30,6 +30,7 @@ class PixelFormat(NamedTuple):
 GREY = PixelFormat((0.0,), (1.0,), "L")
 INCEPTION = PixelFormat((0.5,), (0.5,))
 CAFFE = PixelFormat((104 / 255, 117 / 255, 123 / 255), (1 / 255,), "BGR")
+SINGA = PixelFormat(CAFFE.mean[::-1], CAFFE.std)  # with ImageNet's channel means in the place of its mean image
 
 
 class PretrainedConfig(NamedTuple):
@@ -37,6 +38,8 @@ class PretrainedConfig(NamedTuple):
     pixels: PixelFormat = PixelFormat()
     crop_ratio: float = 0.875  # of a photo's shorter side
     convert_keys: Callable[[StateDict], StateDict] | None = None  # renames the hub's keys, and keeps the model's own
+
+    snapshot_pixels: PixelFormat | None = None  # for weights from a SINGA snapshot, where they differ from `pixels`
 
     def preprocessing(self, side: int) -> Compose:
         return Compose(Resize(int(side / self.crop_ratio)), CenterCrop(side), self.pixels.scaling())

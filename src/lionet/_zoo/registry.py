@@ -88,7 +88,7 @@ _MOBILENET_V2 = PretrainedConfig("timm/mobilenetv2_100.ra_in1k", convert_keys=pr
 _MODELS = {
     "mlp": _small(MLP, "fc2", _DIGIT_SIDE, TrainingDefaults()),
     "cnn": _small(CNN, "fc2", _DIGIT_SIDE, TrainingDefaults()),
-    "alexnet": _plain(AlexNet, "ip8", 227, PretrainedConfig()),
+    "alexnet": _plain(AlexNet, "ip8", 227, PretrainedConfig(snapshot_pixels=pretrained.SINGA)),
     **_vggs(),
     **_resnets(),
     **_densenet(121, (6, 12, 24, 16)),

@@ -33,13 +33,14 @@ class _TensorLeaf(NamedTuple):
     axes: tuple[int, ...] | None
     device: Device
     requires_grad: bool | None  # None for a raw tensor
+    is_number: bool
 
     def unpacked(self) -> Tensor | Raw:
         raw = Raw._view(self.memory, self.shape, self.axes, self.device)
         if self.requires_grad is None:
             return raw
         tensor = Tensor(data=raw, requires_grad=self.requires_grad)
-        tensor.creator = None
+        tensor.creator, tensor._is_number = None, self.is_number
         return tensor
 
 
@@ -59,7 +60,9 @@ def _pack(item: Any) -> Any:
     if not isinstance(item, Tensor | Raw) or (isinstance(item, Tensor) and item.stores_grad):
         return item  # a parameter is state, known by its identity
     raw, flag = (item, None) if isinstance(item, Raw) else (item.data, bool(item.requires_grad))
-    return _TensorLeaf(raw._memory, raw._shape, raw._axes, raw._device, flag)
+    return _TensorLeaf(
+        raw._memory, raw._shape, raw._axes, raw._device, flag, isinstance(item, Tensor) and item._is_number
+    )
 
 
 def _unpack(item: Any) -> Any:
@@ -94,7 +97,7 @@ class _FirstCall:
                 kept.copy_data(new)
             else:  # on memory of its own, since a step may return an argument or an attribute
                 kept = self._results[place] = Tensor(data=new.data.Clone(), requires_grad=new.requires_grad)
-                kept.creator = None
+                kept.creator, kept._is_number = None, new._is_number
             return kept
 
         return _tree_map(result, reuse)

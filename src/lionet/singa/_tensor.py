@@ -39,10 +39,14 @@ def _binary(function: Callable[..., Native], *, reflected: bool = False) -> Call
     return method
 
 
+def _comparison(function: Callable[..., Native]) -> Callable[[Tensor, object], Tensor]:
+    return lambda self, other: as_number(_binary(function)(self, other))
+
+
 def _equality(function: Callable[..., Native]) -> Callable[[Tensor, object], Any]:
     def method(self: Tensor, other: object) -> Any:
         is_comparable = isinstance(other, Tensor | int | float | np.number)
-        return _binary(function)(self, other) if is_comparable else NotImplemented
+        return _comparison(function)(self, other) if is_comparable else NotImplemented
 
     return method
 
@@ -77,6 +81,7 @@ class Tensor(Guarded):
     __hash__ = None  # type: ignore[assignment]
 
     data: Raw
+    _is_number = False  # whether, if it has one element, that decides its truth
 
     def __init__(
         self,
@@ -172,7 +177,11 @@ class Tensor(Guarded):
         elements = self.data._read().numpy()
         return f"{elements}, {elements.dtype}"
 
-    # SINGA 1's `tensor.sum` gives a number, which its programs print and convert.
+    # SINGA 1's `tensor.sum` gives a number, which its programs print, compare and compute with.
+
+    def __bool__(self) -> bool:
+        """Later versions' tensors are all true, and `if self.b:` must remain a test for None."""
+        return not self._is_number or self.size() != 1 or float(self) != 0
 
     def __float__(self) -> float:
         if self.size() != 1:
@@ -181,6 +190,18 @@ class Tensor(Guarded):
 
     def __int__(self) -> int:
         return int(float(self))
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(float(self), digits)
+
+    def __neg__(self) -> float:
+        return -float(self)
+
+    def __abs__(self) -> float:
+        return abs(float(self))
+
+    def __pow__(self, exponent: float) -> float:
+        return math.pow(self, exponent)
 
     def __format__(self, spec: str) -> str:
         return format(float(self), spec) if spec else str(self)
@@ -242,7 +263,7 @@ class Tensor(Guarded):
     __mul__, __rmul__ = _binary(ln.multiply), _binary(ln.multiply, reflected=True)
     __truediv__, __rtruediv__ = _binary(ln.divide), _binary(ln.divide, reflected=True)
     __floordiv__ = _binary(_formulas.floor_quotient)
-    __lt__, __le__, __gt__, __ge__ = map(_binary, (ln.less, ln.less_equal, ln.greater, ln.greater_equal))
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, (ln.less, ln.less_equal, ln.greater, ln.greater_equal))
     __eq__, __ne__ = _equality(ln.equal), _equality(ln.not_equal)
     __iadd__, __isub__, __imul__ = map(_in_place, (Raw.__iadd__, Raw.__isub__, Raw.__imul__))
     __itruediv__ = _in_place(Raw.__itruediv__)
@@ -296,6 +317,12 @@ class Tensor(Guarded):
 def wrap(x: Native, device: Device | None = None) -> Tensor:
     """One of Lionet's tensors as a leaf of SINGA's. `device` must stand for its device."""
     return Tensor(data=Raw._of(x, device))
+
+
+def as_number(t: Tensor) -> Tensor:
+    """Let the result of a sum or a comparison be false, if it is a single zero."""
+    t._is_number = True
+    return t
 
 
 def require_tensor(t: object) -> Tensor:

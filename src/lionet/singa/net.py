@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from lionet._checkpoint.singa import VERSION_KEY, pickles, read_magic, snapshots
+from lionet._checkpoint.singa import VERSION_KEY, pickles, read_magic, snapshots, version_record
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError, GradientError, ShapeError
 from lionet._host.interrupts import uninterrupted
@@ -207,9 +207,7 @@ class FeedForwardNet:
             pickles.write(Path(path.removesuffix(_PICKLE) + _PICKLE), {VERSION_KEY: snapshots.VERSION_5, **arrays})
         else:
             arrays = {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in arrays.items()}
-            snapshots.write(
-                path.removesuffix(".bin"), {VERSION_KEY: np.array([snapshots.VERSION_5], np.int32), **arrays}
-            )
+            snapshots.write(path.removesuffix(".bin"), version_record() | arrays)
 
     def load(self, f: str | os.PathLike[str], buffer_size: int = 10, use_pickle: bool = False) -> None:
         """Only the number of elements must fit. A parameter that the file lacks gets a notice, and stays as it is."""

@@ -15,7 +15,7 @@ from lionet.singa import singa_wrap as raws
 from lionet.singa._checks import listed
 from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
 from lionet.singa._raw import Raw, operand, require_raw
-from lionet.singa._tensor import Tensor, native, require_tensor, wrap
+from lionet.singa._tensor import Tensor, as_number, native, require_tensor, wrap
 from lionet.singa._types import Native, float16, float32, int32
 from lionet.singa.device import Device
 
@@ -160,7 +160,7 @@ def _arithmetic(function: Callable[..., Native]) -> Callable[..., Tensor]:
 
 
 def _comparison(function: Callable[..., Native]) -> Callable[..., Tensor]:
-    return lambda t, x: wrap(_combined(function, t, x), t.device)
+    return lambda t, x: as_number(wrap(_combined(function, t, x), t.device))
 
 
 abs, ceil, exp, log, sigmoid = map(_unary, (ln.abs, ln.ceil, ln.exp, ln.log, ln.sigmoid))
@@ -211,7 +211,8 @@ def _matrix(t: Tensor) -> Native:
 
 def sum(t: Tensor, axis: int | Sequence[int] | None = None, out: Tensor | None = None) -> Tensor:
     """The summed axes vanish. If none remains, the shape is (1, 1)."""
-    return _output(_scalar_as_matrix(native(t).sum(axis)), t, out)
+    total = _output(_scalar_as_matrix(native(t).sum(axis)), t, out)
+    return as_number(total) if out is None else total
 
 
 def average(t: Tensor, axis: int | None = None) -> Tensor | float:

@@ -11,9 +11,23 @@ from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors
 
-__all__ = ["VERSION_KEY", "read_magic", "read_states", "read_weights", "weights_file", "write_states"]
+__all__ = [
+    "VERSION_KEY", "is_snapshot", "read_magic", "read_states", "read_weights", "version_record", "weights_file",
+    "write_states",
+]  # fmt: skip
 
 VERSION_KEY = "SINGA_VERSION"  # which FeedForwardNet saves among its parameters
+
+
+def version_record() -> dict[str, Array]:
+    """The first tensor of a snapshot whose names have slashes."""
+    return {VERSION_KEY: np.array([snapshots.VERSION_5], np.int32)}
+
+
+def is_snapshot(path: Path) -> bool:
+    """Whether this is a snapshot, its prefix or its `.desc`."""
+    source = weights_file(path.expanduser())
+    return source.is_file() and snapshots.START.match(read_magic(source)) is not None
 
 
 def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
@@ -25,7 +39,7 @@ def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
     if not source.is_file():
         return None
     start = read_magic(source)
-    if start.startswith(snapshots.MAGIC):
+    if snapshots.START.match(start):
         found = snapshots.read(source)
     elif pickles.START.match(start):
         found = {name: np.asarray(item, order="C") for name, item in pickles.read(source).items() if item is not None}

@@ -1,6 +1,7 @@
 """Snapshots: a BinFile with a record for each tensor, and a `.desc` beside it for people to read."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from lionet._host.files import atomic_write
 from lionet._records import binfile
 from lionet._records.base import as_bytes, key_text
 
-MAGIC = b"sg\x01"
+START = re.compile(rb"sg\x01(?!\0{5}\{)")  # but not a safetensors file whose header has that length
 VERSION_1, VERSION_5 = 1000, 5100  # SINGA 1.0 and 5.1, whose encodings can be written
 SUFFIXES = {VERSION_5: ".bin", VERSION_1: ".model"}  # in the order that readers try them
 

@@ -57,7 +57,7 @@ class FineTuning:
         """Give images the size and the scaling that the weights were trained on."""
         if not isinstance(dataset, ImageDataset):
             raise DataError("fine-tuning is for images, but the data set holds rows of numbers")
-        card, published = self._card, self.entry.pretrained
+        card, published = self._card, self._weights.config
         if card is None:
             side, scaling = image_size or self.entry.image_size, steps_of(published.pixels.scaling())
             return preprocessing.for_pretrained(dataset, scaling, side, published.crop_ratio, augment)

@@ -80,5 +80,6 @@ def post_order(roots: Sequence[Operator]) -> tuple[list[Operator], list[Tensor]]
         elif isinstance(item, Operator) and is_ready:
             operators[id(item)] = item
         elif isinstance(item, Operator) and id(item) not in operators:
-            pending += [(item, True), *((edge.tensor or edge.creator, False) for edge in reversed(item.src))]
+            inputs = (edge.creator if edge.tensor is None else edge.tensor for edge in reversed(item.src))
+            pending += [(item, True), *((each, False) for each in inputs)]
     return list(operators.values()), list(leaves.values())

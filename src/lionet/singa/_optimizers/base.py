@@ -3,7 +3,7 @@
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence, Sized
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from lionet.singa import _types
 from lionet.singa._checks import as_mapping, listed, require_name
 from lionet.singa._errors import MissingKeyError, ShapeAssertionError
 from lionet.singa._operators.traversal import backward
-from lionet.singa._optimizers.schedulers import DecayScheduler, PlainNumber, as_scheduler
+from lionet.singa._optimizers.hyperparameters import Hyperparameter
+from lionet.singa._optimizers.schedulers import DecayScheduler, as_scheduler
 from lionet.singa._raw import moved
 from lionet.singa._tensor import Tensor, move_to_first, native, require_tensor
 from lionet.singa._timing import UPDATE, step_phase
@@ -71,7 +72,7 @@ class Optimizer(Guarded):
         _types.dtype_of(dtype)
         self.dtype = dtype
         self.step_counter = Tensor((1,))
-        self._values: dict[str, Tensor] = {}  # by the name of the setting
+        self._settings: dict[str, Hyperparameter] = {}
         self._registered: dict[int, tuple[Tensor, dict[str, DecayScheduler]]] = {}  # by the id of the parameter
         self._keys = _StateKeys()
         for slot in self._SLOTS:
@@ -80,34 +81,38 @@ class Optimizer(Guarded):
 
     def _add_settings(self, **settings: object) -> None:
         for name, setting in settings.items():
-            scheduler = vars(self)[name] = as_scheduler(setting, name)
-            self._values[name] = vars(self)[_value_name(name)] = Tensor((1,))
-            self._values[name].copy_data(scheduler(self.step_counter))
+            self._settings[name] = Hyperparameter(name, setting, self.step_counter)
+            for attribute in (name, _value_name(name)):
+                vars(self).pop(attribute, None)  # which a subclass may have set first, and would hide the setting
+
+    def _setting_behind(self, attribute: str) -> Hyperparameter | None:
+        settings: dict[str, Hyperparameter] = vars(self).get("_settings", {})
+        return next((each for name, each in settings.items() if attribute in (name, _value_name(name))), None)
+
+    if not TYPE_CHECKING:  # or mypy would accept any attribute
+
+        def __getattr__(self, name: str) -> object:
+            if (setting := self._setting_behind(name)) is None:
+                return object.__getattribute__(self, name)
+            return setting.get_scheduler() if name == setting.name else setting.get_value()
 
     def __setattr__(self, name: str, value: object) -> None:
         """A new setting counts from the next update on. A number in the place of a number costs no new capture."""
-        settings = vars(self).get("_values", ())
-        if name in map(_value_name, settings):
-            getattr(self, name).copy_data(_float_copy(value))
-            return
-        if name not in settings:
+        if (setting := self._setting_behind(name)) is None:
             super().__setattr__(name, value)
-            return
-        old, new = getattr(self, name), as_scheduler(value, name)
-        if isinstance(old, PlainNumber) and new is not value:
-            old.init_value = new.init_value
+        elif name == setting.name:
+            setting.set_scheduler(value, self.step_counter)
         else:
-            super().__setattr__(name, new)
-        self._evaluate([name])
+            setting.set_value(value if isinstance(value, Tensor) else _float_copy(value))
 
-    def _evaluate(self, names: Sequence[str]) -> None:
-        for name in names:
-            self._values[name].copy_data(getattr(self, name)(self.step_counter))
+    def _evaluate(self) -> None:
+        for setting in self._settings.values():
+            setting.evaluate(self.step_counter)
 
     def register(self, param_group: Sequence[Tensor], config: Mapping[str, object]) -> None:
         """Give some parameters settings of their own, as in {"lr": 0.01}."""
-        if unknown := sorted(as_mapping(config, "a dict of settings").keys() - self._values.keys()):
-            raise ArgumentError(f"{unknown[0]!r} is none of this optimiser's settings: {', '.join(self._values)}")
+        if unknown := sorted(as_mapping(config, "a dict of settings").keys() - self._settings.keys()):
+            raise ArgumentError(f"{unknown[0]!r} is none of this optimiser's settings: {', '.join(self._settings)}")
         own = {name: as_scheduler(setting, name) for name, setting in config.items()}
         self._registered |= {id(parameter): (parameter, own) for parameter in listed(param_group)}
 
@@ -130,7 +135,7 @@ class Optimizer(Guarded):
     def step(self) -> None:
         with step_phase(UPDATE):
             self.step_counter.data += 1
-            self._evaluate(list(self._values))
+            self._evaluate()
 
     def update(self, param: Tensor, grad: Tensor) -> None:
         self.apply(require_tensor(param).name, param, grad)
@@ -150,7 +155,7 @@ class Optimizer(Guarded):
         weight, grad = native(parameter), native(gradient)
         if weight.shape != grad.shape:
             raise ShapeAssertionError(f"{name} has shape {weight.shape}, but its gradient has {grad.shape}")
-        scalars = {"step": self.step_counter, **self._values}
+        scalars = {"step": self.step_counter} | {each.name: each.value for each in self._settings.values()}
         for scalar in scalars.values():
             _move_scalar(scalar, parameter.device)
         _, own = self._registered.get(id(parameter), (parameter, {}))
@@ -189,7 +194,7 @@ class Optimizer(Guarded):
         }
         self.step_counter.copy_data(_float_copy(states["step_counter"]))
         vars(self).update(slots)
-        self._evaluate(list(self._values))
+        self._evaluate()
 
 
 def _value_name(setting: str) -> str:

@@ -10,7 +10,7 @@ from lionet._host.errors import ArgumentError
 from lionet.singa import _types
 from lionet.singa._errors import DTypeAssertionError
 from lionet.singa._optimizers.base import Optimizer
-from lionet.singa._optimizers.schedulers import Constant, DecayScheduler
+from lionet.singa._optimizers.schedulers import DecayScheduler
 from lionet.singa._tensor import Tensor, require_tensor
 from lionet.singa._types import Native
 
@@ -76,10 +76,6 @@ class _BuiltinOptimizer(Optimizer):
         self._apply_rule(type(self)._RULE, param_name, param_value, param_grad)
 
 
-def _is_zero(setting: DecayScheduler) -> bool:
-    return isinstance(setting, Constant) and setting._is_zero
-
-
 class SGD(_BuiltinOptimizer):
     """Gradient descent, with `momentum` if that is not 0, which `nesterov` applies one step ahead."""
 
@@ -98,11 +94,11 @@ class SGD(_BuiltinOptimizer):
     ) -> None:
         super().__init__(lr, dtype, momentum=momentum, dampening=dampening, weight_decay=weight_decay)
         self.nesterov = bool(nesterov)
-        if nesterov and (_is_zero(self.momentum) or not _is_zero(self.dampening)):
+        if nesterov and (self.momentum._is_zero() or not self.dampening._is_zero()):
             raise ArgumentError("nesterov needs a momentum above 0 and no dampening")
 
     def _used_slots(self, own: Mapping[str, DecayScheduler]) -> tuple[str, ...]:
-        return () if _is_zero(own.get("momentum", self.momentum)) else self._SLOTS
+        return () if own.get("momentum", self._settings["momentum"].scheduler)._is_zero() else self._SLOTS
 
     def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:
         if require_tensor(param_value).dtype != self.dtype:

@@ -20,6 +20,10 @@ class DecayScheduler(Guarded):
     def call(self, step: Tensor) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define call(step)")
 
+    def _is_zero(self) -> bool:
+        """Whether it is known to be zero at every step."""
+        return False
+
 
 class _DeviceScalar:
     """A number that graphs read as data. Captures do not guard it, so a change causes no recapture."""
@@ -58,16 +62,15 @@ class Constant(DecayScheduler):
         if context.recorder is not None:
             context.recorder.effects.append("it set a setting of an optimiser")
         self._value.set(as_real(number, "the value of a Constant"))
-        self._is_zero = number == 0  # which may change the form of an update, so captures guard it
+        self._guarded_zero = number == 0  # which may change the form of an update, so captures guard it
         if self._value.is_frozen_in_a_graph:
             self._guarded_number = self._value._number
 
     def call(self, step: Tensor) -> Tensor:
         return self._value.on(step.device)
 
-
-class PlainNumber(Constant):
-    """The schedule that an optimiser creates for a number. No other optimiser shares it."""
+    def _is_zero(self) -> bool:
+        return self._guarded_zero
 
 
 class ExponentialDecay(DecayScheduler):
@@ -88,4 +91,4 @@ def as_scheduler(setting: object, what: str) -> DecayScheduler:
         return setting
     if not isinstance(setting, int | float) or type(setting) not in (int, float):
         raise DTypeError(f"{what} must be a Python float or int, or a DecayScheduler; not {type(setting).__name__}")
-    return PlainNumber(setting)
+    return Constant(setting)
