@@ -36,12 +36,6 @@ def small():
     return gpu.emulated_cuda_device(max_threads=32)
 
 
-@pytest.fixture
-def one_thread():
-    """Its tiles are 4 x 16, and its barriers cost no time."""
-    return gpu.emulated_cuda_device(is_cpu=True)
-
-
 def kernels_of(device, *arrays, **settings):
     leaves = [exact(x, device=device, requires_grad=n < 3) for n, x in enumerate(arrays)]
     step = ln.compile(lambda *xs: with_gradients(*xs, **settings))
@@ -55,14 +49,15 @@ def test_each_kind_of_mask(kind, small):
     check(small, *drawn(queries, keys, batch=batch), mask, is_causal=is_causal)
 
 
-def test_masked_tiles_are_skipped(one_thread):
+def test_masked_tiles_are_skipped(small, monkeypatch):
     """Each tile that is computed passes the same number of barriers. The keys span four, and the queries two."""
 
     def barriers(mask=None, **settings):
         before = gpu.barriers_passed()
-        computed(one_thread, *drawn(32, 64, batch=()), mask, **settings)
+        computed(small, *drawn(32, 64, batch=()), mask, **settings)
         return gpu.barriers_passed() - before
 
+    monkeypatch.setattr(tiles, "choose_tile", lambda *_: tiles.ScoreTile(1, 4, 8, lanes=2))  # few threads to emulate
     none, quarter, whole = (barriers(np.arange(64) < seen) for seen in (0, 16, 64))
     assert whole - none == 4 * (quarter - none) > 0
     assert barriers(is_causal=True) < 0.45 * barriers()  # it leaves three tiles in eight
@@ -72,7 +67,8 @@ def test_masked_tiles_are_skipped(one_thread):
 def test_each_tile_with_ragged_edges_and_several_slices(tile, monkeypatch):
     monkeypatch.setattr(tiles, "choose_tile", lambda *_: tile)
     arrays = drawn(tile.rows + 3, tile.columns + 5, batch=(), depth=tile.columns + 2, width=19)
-    check(gpu.emulated_cuda_device(), *arrays, is_causal=True)
+    check(device := gpu.emulated_cuda_device(), *arrays, is_causal=True)
+    assert any("SYNC()" in source.text for source in device.driver.sources) == (tile.threads > 1)
 
 
 @pytest.mark.usefixtures("unoptimised")
@@ -199,12 +195,13 @@ def test_float32_and_long_sequences_stay_with_flash_attention(monkeypatch):
     assert calls == []
 
 
-def test_the_doctor_finds_a_wrong_gradient(one_thread, monkeypatch):
+def test_the_doctor_finds_a_wrong_gradient(monkeypatch):
     def with_a_work_group_less(kernel, work, addresses):
         launch(kernel, replace(work, tasks=work.tasks - work.name.endswith("gradient, keys")), addresses)
 
     monkeypatch.setattr(doctor, "_SHAPE", (doctor._LENGTH, 8))
-    launch, one_thread.driver.launch = one_thread.driver.launch, with_a_work_group_less
-    assert doctor.check(one_thread).startswith("dk in float32 differs")
-    one_thread.driver.launch = launch
-    assert doctor.check(one_thread) == ""
+    device = gpu.emulated_cuda_device(is_cpu=True)  # whose one thread is quick to emulate
+    launch, device.driver.launch = device.driver.launch, with_a_work_group_less
+    assert doctor.check(device).startswith("dk in float32 differs")
+    device.driver.launch = launch
+    assert doctor.check(device) == ""

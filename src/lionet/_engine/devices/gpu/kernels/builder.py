@@ -60,6 +60,11 @@ class GpuKernel:
     def do(self, statement: str) -> None:
         self._line(f"{statement};")
 
+    def barrier(self) -> None:
+        """All threads must reach it. One needs none, and PoCL 3.1 aborts the process over some conditional ones."""
+        if self.threads > 1:
+            self.do("SYNC()")
+
     def let(self, expression: str, kind: str = "idx") -> str:
         """A new variable."""
         name = self._new_name()

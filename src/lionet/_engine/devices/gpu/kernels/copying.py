@@ -41,7 +41,7 @@ def check_range(lowered: GpuLowered, op: CheckRange, fusion: Fusion) -> None:
             with k.when(f"({number} < {low} || {number} >= {high})", f"{position} < {first}"):
                 k.do(f"{first} = {position}")
         k.do(f"{firsts}[THREAD] = {first}")
-        k.do("SYNC()")
+        k.barrier()
         with k.when("THREAD == 0"):
             with k.loop(k.threads) as thread, k.when(f"{firsts}[{thread}] < {first}"):
                 k.do(f"{first} = {firsts}[{thread}]")

@@ -170,9 +170,9 @@ def _tiled(
         start, stop = _k_range(k, gemm, split, split_k)
         with k.loop(stop, start, tiling.k) as k_start:
             group.stage(k_start, stop)
-            k.do("SYNC()")
+            k.barrier()
             group.accumulate()
-            k.do("SYNC()")
+            k.barrier()
         group.epilogue(lambda k, *result: store(k, split, *result))
 
 

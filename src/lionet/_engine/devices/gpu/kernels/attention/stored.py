@@ -108,7 +108,7 @@ class _StoredScores:
             def each_lanes(partial: str) -> Iterator[str]:
                 partials = k.array(scores.kind, threads, shared=True)
                 k.do(f"{partials}[THREAD] = {partial}")
-                k.do("SYNC()")
+                k.barrier()
                 with k.loop(lanes) as other:
                     yield f"{partials}[THREAD / {lanes} * {lanes} + {other}]"
 

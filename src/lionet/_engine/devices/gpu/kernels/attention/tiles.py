@@ -160,17 +160,17 @@ class TileGroup:
     def any(self, condition: str, stamp: str) -> str:
         """Whether a condition holds in some thread. Each vote needs a `stamp` of its own, other than -1."""
         k = self.k
-        k.do("SYNC()")
+        k.barrier()
         with k.when(condition):
             k.do(f"{self._vote} = {stamp}")
-        k.do("SYNC()")
+        k.barrier()
         return k.let(f"{self._vote} == {stamp}", "bool")
 
     def share(self, partials: str) -> None:
         """Make a number for each row known to the row's other threads. A product must come before the next call."""
         with self.rows() as i:
             self.k.do(f"{self._partials}[{self._row_in_tile(i)}][{self.lane}] = {partials}[{i}][0]")
-        self.k.do("SYNC()")
+        self.k.barrier()
 
     @contextmanager
     def shared(self, i: str) -> Iterator[str]:
@@ -184,10 +184,10 @@ class TileGroup:
         """This thread's block of a @ b.mT."""
         k, products = self.k, self.filled(self.tile.columns_per_thread)
         for start, length in self._slices(a.shape[-1]):
-            k.do("SYNC()")
+            k.barrier()
             self._stage(self._left, self.tile.rows, a, self.first_row, start)
             self._stage(self._right, self.tile.columns, b, first_column, start)
-            k.do("SYNC()")
+            k.barrier()
             with self._terms(round_up(length, VECTOR)) as term, self.rows() as i, self.columns() as j:
                 x, y = (f"{self._left}[{self._row_in_tile(i)}]", f"{self._right}[{self._column_in_tile(j)}]")
                 k.do(f"{products}[{i}][{j}] = fma({x}[{term}], {y}[{term}], {products}[{i}][{j}])")
@@ -197,14 +197,14 @@ class TileGroup:
         """sums += weights @ b, where a weight of zero masks even a NaN or an infinity."""
         k = self.k
         for block in sums:
-            k.do("SYNC()")
+            k.barrier()
             if block is sums[0]:
                 with self.rows() as i, self.columns() as j:
                     k.do(f"{self._left}[{self._row_in_tile(i)}][{self._column_in_tile(j)}] = {weights}[{i}][{j}]")
             zero_if_finite = self._stage(self._right, self.tile.columns, b, first_column, block.start)
             with k.when(f"{zero_if_finite} != 0"):
                 k.do(f"{self._has_non_finite} = 1")
-            k.do("SYNC()")
+            k.barrier()
             with k.when(self._has_non_finite), k.loop(self.tile.columns) as term:
                 self._add_term(block, term, skips_zeros=True)
             with k.otherwise(), self._terms(self.tile.columns) as term:
