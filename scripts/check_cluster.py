@@ -98,6 +98,9 @@ def checks(open_mpi: Path | None) -> Iterator[Check]:
     yield Check("srun --mpi=none gets advice", "srun -n2 --mpi=none python job.py", "srun --mpi=pmi2`", False)
     yield Check("srun --mpi=pmix gets advice", "srun -n2 --mpi=pmix python job.py", "srun --mpi=pmi2`", False)
     yield Check("srun, a rank raises early", "srun -n2 --mpi=pmi2 python job.py raise", "before joining", False)
+    rank = "import os, sys, lionet.distributed; sys.exit(os.environ['PMI_RANK'] == '0' and os.system(sys.argv[1]) != 0)"
+    again = f"srun -n2 --mpi=pmi2 python -c \"{rank}\" 'srun -n2 --overlap --mpi=pmi2 python job.py'"
+    yield Check("srun from a rank", again, JOINED)
     yield Check("lionet run in sbatch", f"{sbatch} '{run} -n 2 job.py' && cat out", PRIVATE)
     yield Check("lionet run in srun", f"srun -n1 -c2 --mpi=pmix {run} -n 2 job.py", PRIVATE)
     yield Check("MPICH's mpiexec in srun", f"LIONET_MPIEXEC=mpiexec srun -n1 -c2 {run} -n 2 job.py", JOINED)
@@ -120,6 +123,8 @@ def checks(open_mpi: Path | None) -> Iterator[Check]:
         launcher = f"{open_mpi}/bin/mpiexec --allow-run-as-root"
         using = f"MPI4PY_LIBMPI={library} LIONET_MPIEXEC='{launcher}'"
         yield Check("Open MPI, srun --mpi=pmix", f"{using} srun -n2 --mpi=pmix python job.py", PRIVATE)
+        nested = f"{using} srun -n1 -c2 --mpi=pmi2 srun -n2 -c1 --overlap --mpi=pmix python job.py"
+        yield Check("Open MPI, srun in srun", nested, JOINED)
         early = f"{using} srun -n2 --mpi=pmix --kill-on-bad-exit python job.py raise"
         yield Check("Open MPI, a rank raises early", early, "before joining", False)
         yield Check("Open MPI, lionet run in srun", f"{using} srun -n1 -c2 --mpi=pmi2 {run} -n 2 job.py", JOINED)

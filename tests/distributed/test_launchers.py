@@ -84,6 +84,19 @@ sys.exit(7 * distributed.world().rank)
     assert (job.returncode, job.stdout) == (7, "[[3, 1], [0, 1]]\n"), job.stderr
 
 
+def test_a_job_ends_with_its_terminal(tmp_path):
+    script = """
+        distributed.barrier()
+        distributed.world().rank or os.kill(os.getppid(), signal.SIGHUP)
+        time.sleep(60)
+    """
+    former = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    try:
+        assert jobs.run(tmp_path, script, 2, "lionet run").returncode == 128 + signal.SIGHUP
+    finally:
+        signal.signal(signal.SIGHUP, former)
+
+
 def test_a_rank_that_raises_before_joining_greets_srun_and_then_aborts():
     srun, theirs = socket.socketpair()
     with srun, srun.makefile("rw") as lines:
@@ -137,6 +150,22 @@ def test_with_no_launcher_to_end_them_a_killed_rank_ends_the_others(tmp_path, po
     first, second = map(jobs.finish, [torch_rank(tmp_path, script, rank, port) for rank in (0, 1)])
     assert first.returncode == -signal.SIGKILL
     assert "rank 1" in second.stderr and "was killed" in second.stderr
+
+
+def test_a_rank_whose_others_never_come_says_how_to_run_alone(tmp_path, port):
+    job = jobs.finish(torch_rank(tmp_path, " distributed.world()", 0, port, LIONET_TIMEOUT=1))
+    assert job.returncode == 1 and "rank 1 of 2 never joined" in job.stderr and "LIONET_JOIN=0" in job.stderr
+
+
+def test_ctrl_c_ends_the_wait_for_the_others(tmp_path, port):
+    script = " signal.signal(signal.SIGINT, signal.default_int_handler); distributed.world()"
+    with socket.create_server(("127.0.0.1", port)) as silent:
+        rank = torch_rank(tmp_path, script, 1, port)
+        with silent.accept()[0] as connection, connection.makefile() as lines:
+            assert lines.readline().startswith("cmd=hello") and lines.readline()
+            rank.send_signal(signal.SIGINT)
+            job = jobs.finish(rank)
+    assert job.returncode == 130 and "was interrupted" in job.stderr
 
 
 @pytest.mark.parametrize(("rank", "cause"), [(0, "Set LIONET_PORT to a free one"), (1, "rank 0 has not answered")])

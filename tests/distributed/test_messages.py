@@ -52,6 +52,7 @@ def written(found):
         pickle.dumps(Fraction(1, 3)),
         written(["array", "|O", [1], 0]),
         written(["dtype", "<i4,O"]),
+        written(["dtype", ["<", "f", "4"]]),
         written(["array", "<f4", [10**12], 0]),
         written(["os.system", "true"]),
         b"",

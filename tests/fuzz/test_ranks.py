@@ -1,14 +1,15 @@
-"""Fuzzing what describes a job: its options, the launcher's variables, and the keys of a gathered state."""
+"""Fuzzing what describes a job: its options, the launcher's variables, messages, and the keys of a gathered state."""
 
 import os
+from collections import Counter
 
 import numpy as np
 import pytest
-from support.fuzzing import fuzz, mutate_bytes, mutate_text, one_of
+from support.fuzzing import fuzz, mutate_bytes, mutate_json, mutate_text, one_of
 
 import lionet as ln
 from lionet import distributed, nn, optim
-from lionet._distributed import exchange_names
+from lionet._distributed import exchange_names, messages
 from lionet._host import ranks, settings
 from lionet._tools.launch import LaunchOptions
 from lionet._tools.launch.mpiexec import MAX_RANKS
@@ -66,6 +67,27 @@ def read_variables(path):
 def test_options_and_variables(tmp_path, read, text, naming):
     (path := tmp_path / "text").write_bytes(text)
     outcomes = fuzz(read, path, seeds=300, mutate=one_of(mutate_text, mutate_text, mutate_bytes), naming=naming)
+    assert outcomes["read"] and outcomes["refused"]
+
+
+def mutate_description(message, rng):
+    """Change a message's JSON, and keep its length and the arrays after it right."""
+    end = 8 + int.from_bytes(message[:8], "little")
+    text = one_of(mutate_json, mutate_text)(message[8:end], rng)
+    head = len(text).to_bytes(8, "little") + text
+    return head + bytes(-len(head) % 16) + message[end + -end % 16 :]
+
+
+def test_a_message(tmp_path):
+    arrays = [np.ones((2, 3), np.float32), np.ones(2, ln.bfloat16), np.array(["ab"]), np.str_("c"), np.int64(-1)]
+    item = ("topic", 1), {"arrays": arrays, 2: ({None, 0.5}, Counter(a=2), b"bytes", np.dtype("i8"))}
+    (path := tmp_path / "message").write_bytes(messages.encode(item).tobytes())
+
+    def read(path):
+        messages.encode(messages.decode(np.fromfile(path, np.uint8)))  # which takes only plain data
+
+    mutate = one_of(mutate_description, mutate_description, mutate_bytes)
+    outcomes = fuzz(read, path, seeds=400, mutate=mutate, naming="damaged")
     assert outcomes["read"] and outcomes["refused"]
 
 

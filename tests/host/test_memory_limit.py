@@ -46,10 +46,14 @@ def test_tensors_that_add_up_to_the_limit_raise_and_the_program_goes_on(tmp_path
     """The process's own resident memory stands for that of its group."""
     imitate(tmp_path, "0::/", {"memory.max": 256 * MB})
     program = f"""
+        import importlib
         from pathlib import Path
-        from lionet._host import memory_limit, system
+        from lionet._engine.core import dispatch
+        from lionet._host import memory_limit
         memory_limit._ROOT = Path({str(tmp_path)!r})
         memory_limit._limits.cache_clear()
+        importlib.reload(dispatch)  # as if the limit had been there at the start
+        assert ln.broadcast_to(ln.ones(1), (1 << 27,)).size == 1 << 27  # a view takes no memory
         status = Path("/proc/self/status")
         memory_limit._in_use = lambda _: int(status.read_text().split("RssAnon:")[1].split()[0]) << 10
         pool = ln.tensor(0.0, device="cpu").device.memory

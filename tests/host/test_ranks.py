@@ -24,7 +24,8 @@ TORCHRUN = TORCH | {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 3, "TORCHELASTIC_RUN_ID
         (OPEN_MPI | {"PMI_RANK": 0, "PMI_SIZE": 1}, (5, 8, 1, 4)),  # mpiexec inside a step of srun
         (OPEN_MPI | {"PMI_RANK": 1, "PMI_SIZE": 2}, (5, 8, 1, 4)),
         ({"OMPI_COMM_WORLD_RANK": 0, "OMPI_COMM_WORLD_SIZE": 1, "PMI_RANK": 1, "PMI_SIZE": 2}, (1, 2, 0, 1)),
-        (SRUN | {"PMI_RANK": 0, "PMI_SIZE": 1}, (0, 1, 0, 1)),  # each task has an mpiexec of its own
+        (SRUN | {"PMI_RANK": 0, "PMI_SIZE": 1, "MPI_LOCALNRANKS": 1}, (0, 1, 0, 1)),  # each task has its own mpiexec
+        (SRUN | {"PMI_RANK": 0, "PMI_SIZE": 1, "PMIX_RANK": 9}, (9, 10, 1, 4)),  # srun inside a step of one task
         (SRUN | {"SLURM_NODEID": 2}, (9, 10, 1, 2)),
         (SRUN | {"SLURM_NODEID": 1, "PMI_RANK": 5, "PMI_SIZE": 10}, (5, 10, 1, 4)),
         ({"SLURM_PROCID": 0, "SLURM_NTASKS": 8}, (0, 1, 0, 1)),  # the script of sbatch itself
@@ -39,6 +40,28 @@ TORCHRUN = TORCH | {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 3, "TORCHELASTIC_RUN_ID
 def test_the_place(monkeypatch, variables, place):
     monkeypatch.setattr(os, "environ", {name: str(value) for name, value in variables.items()})
     assert ranks.rank_info() == place
+
+
+@pytest.mark.parametrize(
+    ("new", "size"),
+    [
+        ({}, 1),
+        ({"SLURM_JOB_ID": 2}, 1),  # the script of an sbatch
+        ({"SLURM_SRUN_COMM_PORT": 2, "SLURM_PROCID": 0, "SLURM_STEP_NUM_TASKS": 1}, 1),
+        (TORCH, 1),  # the rank's own copies
+        ({"SLURM_SRUN_COMM_PORT": 2}, 10),
+        (OPEN_MPI | {"PMIX_NAMESPACE": "a"}, 8),
+        (TORCHRUN | {"TORCHELASTIC_ERROR_FILE": "a b/error.json"}, 12),
+    ],
+)
+def test_what_a_rank_starts_is_a_world_of_one_unless_a_launcher_starts_several(monkeypatch, new, size):
+    variables = SRUN | {"PMI_RANK": 9, "PMI_SIZE": 10, "SLURM_SRUN_COMM_PORT": 1}
+    monkeypatch.setattr(os, "environ", {name: str(value) for name, value in variables.items()})
+    with monkeypatch.context() as in_parent:
+        in_parent.setattr(os, "getpid", os.getppid)
+        ranks.claim_rank()
+    os.environ.update({name: str(value) for name, value in new.items()})
+    assert ranks.rank_info().size == size
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,9 @@ import os
 import sys
 from typing import Any
 
-from lionet._distributed import torchrun
+from lionet._distributed.torchrun import APART, other_launchers
 from lionet._host.errors import DistributedError
 from lionet._host.extras import install_hint
-
-_APART = "If the processes are meant to work apart, set LIONET_JOIN=0."
 
 
 def has_extras_mpich() -> bool:
@@ -25,13 +23,13 @@ def start_mpi(size: int, by_torchrun: bool) -> Any:
     plugin = "pmix" if vendor == "Open MPI" else "pmi2"
     remedy = f"Start the ranks with `srun --mpi={plugin}`, or with that library's own mpiexec."
     if by_torchrun:
-        remedy = f"torchrun's ranks need MPICH, and must join before MPI starts. {torchrun.other_launchers(size)}"
+        remedy = f"torchrun's ranks need MPICH, and must join before MPI starts. {other_launchers(size)}"
     if not mpi.Is_initialized():
         if "PMIX_NAMESPACE" in os.environ and vendor == "MPICH" and has_extras_mpich():  # which would abort
-            raise DistributedError(f"the launcher uses PMIx, which this MPICH lacks. {remedy} {_APART}")
+            raise DistributedError(f"the launcher uses PMIx, which this MPICH lacks. {remedy} {APART}")
         mpi.Init_thread()
     if (seen := mpi.COMM_WORLD.Get_size()) != size:
-        raise DistributedError(f"the launcher started {size} ranks, but MPI ({vendor}) sees {seen}. {remedy} {_APART}")
+        raise DistributedError(f"the launcher started {size} ranks, but MPI ({vendor}) sees {seen}. {remedy} {APART}")
     return mpi
 
 

@@ -6,6 +6,8 @@ tuple, and any mapping but a `Counter` as a dict.
 
 import json
 import math
+import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -86,7 +88,10 @@ def _from_json(found: Any, payload: Array) -> Any:
         return _dtype_named(*parts)
     name, shape, offset = parts
     dtype = _dtype_named(name)
-    array = payload[offset : offset + math.prod(map(int, shape)) * dtype.itemsize].view(dtype).reshape(shape)
+    content = payload[offset : offset + math.prod(map(int, shape)) * dtype.itemsize]
+    if dtype.kind == "U" and content.view(f"{dtype.byteorder}u4").max(initial=0) > sys.maxunicode:
+        raise ValueError("its strings are not Unicode")
+    array = content.view(dtype).reshape(shape)
     return array.tobytes() if kind == "bytes" else array[()] if kind == "scalar" else array
 
 
@@ -101,7 +106,7 @@ def _name_of(dtype: DType) -> str:
 def _dtype_named(name: str) -> DType:
     if name == "bfloat16":
         return dtypes.bfloat16
-    if name[1] not in _ARRAY_KINDS or not name[2:].isdecimal():
+    if not re.fullmatch(f"[<>|][{_ARRAY_KINDS}][0-9]+", name):
         raise ValueError(f"{name!r:.40} is not a type of numbers or strings")
     return np.dtype(name)
 

@@ -24,11 +24,18 @@ _MAX_LINE = 1 << 16
 _MAX_NAMED = 8  # ranks
 
 
-def introduce(connection: socket.socket, rank: int, size: int) -> int:
-    """In a rank that has connected to a server: say which one it is. Gives the descriptor, for MPICH to go on with."""
-    connection.setblocking(True)
+def introduce(connection: socket.socket, rank: int, size: int) -> None:
+    """In a rank that has connected to a server: say which one it is."""
     connection.sendall(f"cmd=hello rank={rank} size={size} pid={os.getpid()}\n".encode())
-    return connection.detach()
+
+
+def have_all_connected(connection: socket.socket, timeout: float) -> bool:
+    """Wait for the other ranks. MPICH would do that too, but deaf to Ctrl-C."""
+    with contextlib.suppress(OSError), connection.makefile("rb", buffering=0) as lines:
+        connection.settimeout(timeout)
+        connection.sendall(b"cmd=barrier_in\n")
+        return lines.readline(_MAX_LINE) == b"cmd=barrier_out\n"
+    return False
 
 
 @dataclass(eq=False)

@@ -48,7 +48,8 @@ class Rendezvous:
                 connection.connect(self._address)
             except OSError:
                 raise DistributedError(f"rank {rank} cannot reach the process that prepared its job") from None
-            ranks.become_rank(ranks.RankInfo(rank, size, rank, size), pmi_server.introduce(connection, rank, size))
+            pmi_server.introduce(connection, rank, size)
+            ranks.become_rank(ranks.RankInfo(rank, size, rank, size), connection)
 
 
 def _at_end_of_child() -> None:

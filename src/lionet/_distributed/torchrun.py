@@ -15,6 +15,7 @@ from lionet._host.errors import DistributedError
 _LOOPBACK = "127.0.0.1"
 _RETRY_SECONDS = 0.2
 _CONNECT_SECONDS = 5.0
+APART = "If the processes are meant to work apart, set LIONET_JOIN=0."
 
 
 def connect(info: ranks.RankInfo, timeout: float) -> None:
@@ -25,17 +26,23 @@ def connect(info: ranks.RankInfo, timeout: float) -> None:
     if not host or port is None or sys.platform == "win32":
         raise DistributedError(
             f"RANK and WORLD_SIZE say that this process is one of {info.size}, but to find the others it needs "
-            f"MASTER_ADDR and MASTER_PORT too, and Linux or macOS. {other_launchers(info.size)} "
-            "If the processes are meant to work apart, set LIONET_JOIN=0."
+            f"MASTER_ADDR and MASTER_PORT too, and Linux or macOS. {other_launchers(info.size)} {APART}"
         )
     if info.rank == 0:
         _start_server(port, timeout, is_one_machine)
     with _connected(host, port, timeout) as connection:
-        ranks.become_rank(info, pmi_server.introduce(connection, info.rank, info.size))
+        pmi_server.introduce(connection, info.rank, info.size)
+        if not pmi_server.have_all_connected(connection, timeout + _CONNECT_SECONDS):  # the server's comes first
+            raise DistributedError(
+                f"RANK and WORLD_SIZE say that this process is one of {info.size}, but not all of them have joined "
+                f"at {host}:{port}. They have {timeout:g} s (LIONET_TIMEOUT) for that. {APART}"
+            )
+        ranks.become_rank(info, connection)
 
 
 def other_launchers(size: int) -> str:
-    return f"Start the ranks with `lionet run -n {size} SCRIPT`, `lionet train ... -n {size}`, mpiexec or srun."
+    commands = f"`lionet run -n {size} SCRIPT`, `lionet train ... -n {size}`, mpiexec or srun"
+    return f"Without RANK and WORLD_SIZE in the environment, start the ranks with {commands}."
 
 
 def _start_server(port: int, timeout: float, is_one_machine: bool) -> None:
@@ -63,6 +70,6 @@ def _connected(host: str, port: int, timeout: float) -> socket.socket:
             if time.monotonic() >= ends_at:
                 raise DistributedError(
                     f"rank 0 has not answered at {host}:{port} for {timeout:g} s (LIONET_TIMEOUT): {error}. "
-                    "If that port is blocked, set LIONET_PORT to another on all ranks."
+                    f"If that port is blocked, set LIONET_PORT to another on all ranks. {APART}"
                 ) from None
         time.sleep(_RETRY_SECONDS)

@@ -14,7 +14,9 @@ _AMPLE_SHARED_MEMORY = 32 << 20
 
 
 def configure(info: RankInfo) -> None:
-    defaults = _loopback_only() if info.local_size == info.size else {}
+    defaults = {"UCX_DEBUG_SIGNO": "0"}  # or UCX would catch SIGHUP, and the job would outlive its terminal
+    if info.local_size == info.size:
+        defaults |= _loopback_only()
     free = system.free_shared_memory()
     if free is not None and free < _AMPLE_SHARED_MEMORY * info.local_size:
         # UCX then uses System V's shared memory, and Open MPI ordinary files.

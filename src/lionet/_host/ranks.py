@@ -2,8 +2,12 @@
 
 import os
 import re
+import zlib
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from socket import socket
 
 # The rank, the size, and the same on this machine: by Open MPI, by MPICH and its kin, by srun and by torchrun.
 _OPEN_MPI = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE")
@@ -12,7 +16,9 @@ _SLURM = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "")
 _TORCH = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 _TORCHRUN_ID = "TORCHELASTIC_RUN_ID"
 _OF_MPI_LAUNCHERS = ("OMPI_COMM_WORLD_", "PMI_", "PMIX_")
-HOLDER = "LIONET_RANK_HOLDER"  # the process that is the rank; its children inherit the launcher's variables too
+# A rank's children inherit the launcher's variables too, so this one holds the rank's process id and `_launch_ids`.
+HOLDER = "LIONET_RANK_HOLDER"
+_NEW_AT_EACH_LAUNCH = {"PMIX_NAMESPACE": _OPEN_MPI, "SLURM_SRUN_COMM_PORT": _SLURM, "TORCHELASTIC_ERROR_FILE": _TORCH}
 
 
 class RankInfo(NamedTuple):
@@ -35,9 +41,13 @@ def is_torchrun_rank() -> bool:
 
 
 def _by_mpi() -> RankInfo | None:
-    # A launcher's ranks inherit the variables of the job step that it runs in, so a world of one may be a stale one.
+    """Ranks inherit the variables of the job step that their launcher runs in, so a world of one may be a stale one.
+
+    It overrules srun's own variables only if it is an mpiexec's, which unlike srun gives the number of local ranks.
+    """
     given = [found for found in map(_from_environment, (_OPEN_MPI, _PMI)) if found]
-    return next((found for found in given if found.size > 1), RankInfo()) if given else None
+    is_by_mpiexec = _OPEN_MPI[-1] in os.environ or _PMI[-1] in os.environ
+    return next((found for found in given if found.size > 1), RankInfo() if given and is_by_mpiexec else None)
 
 
 def _by_torchrun() -> RankInfo | None:
@@ -51,7 +61,18 @@ def _by_torchrun() -> RankInfo | None:
 
 
 def _is_child_of_rank() -> bool:
-    return os.environ.get(HOLDER, str(os.getpid())) != str(os.getpid())
+    """The ranks of a job that a rank has started, as with sbatch at the end of its own, do not count."""
+    pid, *launch_ids = os.environ.get(HOLDER, str(os.getpid())).split(" ")
+    return pid != str(os.getpid()) and _launch_ids().issubset(launch_ids)
+
+
+def _launch_ids() -> set[str]:
+    """One for each launcher that has started several processes, and that marks its launches."""
+    return {
+        str(zlib.crc32(os.fsencode(os.environ[mark])))
+        for mark, names in _NEW_AT_EACH_LAUNCH.items()
+        if mark in os.environ and (_from_environment(names) or RankInfo()).size > 1
+    }
 
 
 def _from_environment(names: tuple[str, ...]) -> RankInfo | None:
@@ -64,7 +85,7 @@ def _from_environment(names: tuple[str, ...]) -> RankInfo | None:
 
 def claim_rank() -> None:
     """Make the processes that this one starts worlds of their own."""
-    os.environ.setdefault(HOLDER, str(os.getpid()))
+    os.environ[HOLDER] = " ".join([str(os.getpid()), *sorted(_launch_ids())])
 
 
 def without_rank(environment: Mapping[str, str]) -> dict[str, str]:
@@ -78,11 +99,13 @@ def variables_of(info: RankInfo) -> dict[str, str]:
     return dict(zip(_PMI, map(str, info), strict=True))
 
 
-def become_rank(info: RankInfo, connection: int) -> None:
-    """Become a rank of a job that no mpiexec has started. `connection` is a socket's descriptor, to a PMI server."""
+def become_rank(info: RankInfo, connection: "socket") -> None:
+    """Become a rank of a job that no mpiexec has started, and leave the `connection` to its PMI server to MPICH."""
+    connection.setblocking(True)
     for name in [name for name in os.environ if name.startswith(_OF_MPI_LAUNCHERS)]:
         del os.environ[name]
-    os.environ.update(variables_of(info), PMI_FD=str(connection), **{HOLDER: str(os.getpid())})
+    os.environ.update(variables_of(info), PMI_FD=str(connection.detach()))
+    claim_rank()
 
 
 def slurm_cpus(sharers: int) -> int | None:

@@ -66,10 +66,8 @@ def cgroup_folders(controller: str, root: Path = Path("/")) -> Iterator[Path]:
         if controllers and controller not in controllers.split(","):
             continue
         relative = Path(group.lstrip("/"))
-        for name in {
-            controllers,
-            controllers and controller,
-        }:  # version 1 may list them in another order than it mounts
+        # Version 1 may list the controllers in another order than their mount's name has them.
+        for name in {controllers, controllers and controller}:
             yield from (root / "sys/fs/cgroup" / name / folder for folder in (relative, *relative.parents))
 
 

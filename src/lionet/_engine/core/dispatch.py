@@ -11,15 +11,16 @@ from lionet._engine.core.device import Device, PreparedOp, get_device
 from lionet._engine.core.symbolic import SYMBOLIC, size_oblivious
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Placed, Shape, Spec, Value
+from lionet._host import system
 from lionet._host.errors import DeviceError, OutOfMemoryError, ShapeError
-from lionet._host.memory_limit import usable_memory
 
 if TYPE_CHECKING:
     from lionet._engine.core.op import Op
 
 MAX_AXES = 32
 MAX_ELEMENTS = 1 << 48  # keeps all address arithmetic far from overflow
-MAX_BYTES: int = usable_memory() or MAX_ELEMENTS  # views too: reading a larger one would take for ever
+# Not a container's limit, which views, fused intermediates and a GPU's tensors may well exceed.
+MAX_BYTES: int = system.physical_memory() or MAX_ELEMENTS  # views too: reading a larger one would take for ever
 MAX_PREPARED_OPS = 8192
 
 _prepared_ops: dict[Hashable, PreparedOp] = {}
@@ -98,5 +99,5 @@ def check_size(name: str, shape: Shape, itemsize: int) -> None:
     if extent * itemsize > MAX_BYTES:
         raise OutOfMemoryError(
             f"{name} would give shape {shape}, which spans {extent * itemsize / 2**30:,.1f} GiB; "
-            f"this process may use {MAX_BYTES / 2**30:,.1f} GiB"
+            f"this machine has {MAX_BYTES / 2**30:,.1f} GiB"
         )

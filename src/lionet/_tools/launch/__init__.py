@@ -63,7 +63,7 @@ def as_rank(launch: LaunchOptions, *, all_print: bool = False, threads: int | No
         if distributed.world().rank and not all_print:
             system.silence(system.STDOUT)
         elif info.size > 1 and isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(line_buffering=True)  # it is a pipe to the launcher, but a person reads it
+            sys.stdout.reconfigure(line_buffering=True)  # it may be a pipe to the launcher, but a person reads it
         yield
 
 

@@ -26,10 +26,10 @@ def is_usable() -> bool:
 def run(program: Sequence[str], size: int, environment: Mapping[str, str]) -> int:
     """Run `size` copies of a program as one job, and give the status to exit with."""
     server, job = PmiServer(), _Ranks()
-    job.forward_signals()
     try:
         for rank in range(size):
             server.add(job.start(program, ranks.RankInfo(rank, size, rank, size), environment), rank, size)
+        job.forward_signals()  # only now, or a signal would miss the ranks that are yet to start
         return server.serve_job() or job.wait()
     finally:
         job.kill()
