@@ -151,3 +151,14 @@ def test_vast_padding_takes_no_memory():
 def test_a_vast_pooling_window_is_refused():
     with pytest.raises(ln.OutOfMemoryError, match="scratch"):
         ln.nn.functional.max_pool2d(ln.ones((1, 8, 32, 32), device="cpu"), 1 << 20, padding=1 << 19)
+
+
+def test_a_generic_gemm_stays_within_its_prefetch_lists_at_a_longer_k(monkeypatch):
+    """As the gradient of a large weight has it, when a large batch follows small ones."""
+    device, rng = cpu.cpu_device(cpu.with_tiny_caches(target.AVX2), 1), np.random.default_rng(0)
+    cpu.clear_lowering_cache(monkeypatch)
+    cpu.fence_buffers(monkeypatch, device, at_end=True)
+    step = ln.compile(lambda x, dy: x.T @ dy)
+    for batch in (5, 6, 120):
+        x, dy = (rng.standard_normal((batch, features), np.float32) for features in (48, 80))
+        assert_close(step(ln.tensor(x, device=device), ln.tensor(dy, device=device)), x.T @ dy)

@@ -316,9 +316,9 @@ class _GemmKernel:
 
     def _prefetch_lists(self, k: Kernel, pair: _BlockPair) -> PrefetchLists:
         def new_list(rate: int) -> PrefetchList:
-            per_call = rate * self.dense.iterations
-            overrun = max(per_call, MAX_SPARSE_PREFETCHES) if self.sparse and rate else per_call
-            return PrefetchList(k, capacity=per_call * self.dense.calls * self.problem.planes, overrun=overrun)
+            capacity = rate * self.dense.iterations * self.dense.calls * self.problem.planes
+            overrun = max(rate * self.dense.max_iterations, MAX_SPARSE_PREFETCHES if self.sparse and rate else 0)
+            return PrefetchList(k, capacity, overrun)
 
         rates = self.dense.prefetch_rate
         prefetches = PrefetchLists(new_list(rates.to_read), new_list(rates.to_write))

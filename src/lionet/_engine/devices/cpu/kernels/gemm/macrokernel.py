@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lionet._engine.core import dtypes
-from lionet._engine.core.sizes import example_of
+from lionet._engine.core.sizes import example_of, is_static
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Pointer, Register
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition
 from lionet._engine.devices.cpu.kernels.gemm import zero_rows
-from lionet._engine.devices.cpu.kernels.gemm.blocking import Blocking
+from lionet._engine.devices.cpu.kernels.gemm.blocking import Blocking, max_kc
 from lionet._engine.devices.cpu.kernels.gemm.cost_model import GemmProblem
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import UNROLL, MicroKernel, PrefetchRate, mr_by_width
 from lionet._engine.devices.cpu.kernels.gemm.packing import OperandPacker
@@ -82,7 +82,9 @@ class DenseMacroKernel:
         self.mr = mr_by_width(problem.target, problem.unit)[blocks.nr_vectors]
         self.nr = blocks.nr_vectors * problem.lanes
         self.calls = ceil_div(blocks.mc, self.mr) * ceil_div(blocks.nc, self.nr)  # of the micro-kernel, per plane
-        self.iterations = max(example_of(blocks.kc) // (UNROLL * problem.unit.interleave), 1)  # of its loop, per call
+        step = UNROLL * problem.unit.interleave
+        self.iterations = max(example_of(blocks.kc) // step, 1)  # of its loop, per call
+        self.max_iterations = self.iterations if is_static(blocks.kc) else max_kc(problem) // step
         self.prefetch_rate = gemm.prefetch_rate(self.calls * self.iterations, MAX_PREFETCHES)
 
     def multiply(self, k: Kernel, product: BlockProduct) -> None:
