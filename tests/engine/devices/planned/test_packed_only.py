@@ -1,5 +1,7 @@
 """A weight whose packed form is its only copy behaves like any other."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from support import cpu
@@ -107,6 +109,23 @@ def test_a_program_that_read_the_freed_memory_reads_the_new():
     ln.compile(lambda x: x @ weight.T)(X)
     assert is_packed_only(weight)
     assert_same(rows(np.array([7])), WEIGHT[[7]])
+
+
+def test_a_call_that_fails_while_it_binds_a_weight_leaves_no_freed_address(monkeypatch):
+    weight = nn.State(ln.tensor(WEIGHT, device="cpu"))
+    first, second = (ln.tensor(WEIGHT.T * factor, device="cpu").T for factor in (2, 3))  # which each call copies
+    rows = ln.compile(lambda index: weight[index])
+    rows(np.array([1]))
+    weight.assign(first)
+    rows(np.array([1]))
+    weight.assign(second)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(weight.device, "relayout", Mock(side_effect=KeyboardInterrupt))
+        rows(np.array([1]))
+    weight.assign(first)
+    in_the_freed_memory = ln.tensor(WEIGHT * 0, device="cpu")
+    assert_same(rows(np.array([7])), 2 * WEIGHT[[7]])
+    assert not in_the_freed_memory.numpy().any()
 
 
 @pytest.mark.parametrize("use", [lambda x, w: x @ w[:299].T, lambda x, w: (x * w[np.array([0])] + x) @ (2 * w).T])

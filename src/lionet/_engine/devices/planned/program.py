@@ -93,6 +93,7 @@ class PlannedProgram(Program):
         value = bound = values[index]
         if (value.shape, value.dtype, value.device) != (port.spec.shape, port.spec.dtype, self.device):
             raise DeviceError(f"state that was captured as {port.spec} is now {value} on {value.device}")
+        self._stamps[index] = 0  # should the rest fail, the table points at nothing
         self._copies.pop(index, None)
         if port.is_updated:
             is_own = type(value.data) is Pooled and value.base is None and not is_shared
