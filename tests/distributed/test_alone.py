@@ -1,5 +1,7 @@
 """A world of one, which needs no MPI: the same scripts work there, and bad input is refused."""
 
+import weakref
+
 import numpy as np
 import pytest
 from support import rank_cases as cases
@@ -9,6 +11,8 @@ from support.training import assert_same_state
 import lionet as ln
 from lionet import distributed, nn, optim
 from lionet._checkpoint.layer_settings import differences, layer_settings
+from lionet._distributed.exchanges import SparseTopK
+from lionet._distributed.gradient_all_reduce import BUCKET_SIZE, GradientAllReduce
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -145,3 +149,18 @@ def sgd():
 def test_bad_input_is_refused(call, words):
     with pytest.raises(ln.LionetError, match=words):
         call()
+
+
+def test_the_captures_of_other_shapes_keep_no_outdated_residuals():
+    exchange = SparseTopK("top-k", 0.5)
+
+    @ln.compile
+    def step(x):
+        all_reduce = GradientAllReduce(exchange, BUCKET_SIZE, None)
+        all_reduce.add("weight", x.sum(0))
+        return all_reduce.finish()
+
+    step(np.ones((2, 4), np.float32))
+    residual = weakref.ref(exchange._memory["weight.residual"])
+    step(np.ones((3, 4), np.float32))
+    assert residual() is None

@@ -105,4 +105,5 @@ class GradientAllReduce:
             self._is_finite &= bool(np.isfinite(mean).all())
         if index == len(self._collectors) - 1:
             self._exchange.commit(self._changes if self._is_finite else {})
+            self._changes = {}  # or the capture of each shape would keep residuals as large as the model
         return mean

@@ -1,5 +1,7 @@
 """Ops with effects on the host, and gradients that are announced as soon as they are whole."""
 
+import gc
+import weakref
 from dataclasses import dataclass
 
 import pytest
@@ -42,6 +44,22 @@ def test_actions_run_once_each_and_in_order(device):
         heard.clear()
         assert step(ln.tensor(number)).item() == number + 1
         assert heard == [(ln.float16, 1), *((ln.float32, each) for each in (7, 7, 3 * number, number))]
+
+
+def test_no_cache_keeps_an_action_and_what_it_holds():
+    actions = weakref.WeakSet()
+
+    def step(x):
+        actions.add(tell := Tell(len))
+        return tell(x)
+
+    compiled = ln.compile(step)
+    for length in (2, 3, 4, 5):
+        compiled(ln.ones(length, device="cpu"))
+    assert actions
+    del compiled
+    gc.collect()
+    assert not actions
 
 
 def test_an_action_that_fails_leaves_state_as_it_was(device):

@@ -41,7 +41,7 @@ class _Signature:
         self._symbols = symbols = [*graph.inputs, *chain.from_iterable([node.outputs for node in graph.nodes])]
         number_of = {symbol: number for number, symbol in enumerate(symbols)}.__getitem__
         shapes = [symbol.shape for symbol in symbols]
-        self._numbers = [*chain.from_iterable(shapes), *chain.from_iterable(strides)]
+        self.numbers = [*chain.from_iterable(shapes), *chain.from_iterable(strides)]
         self.ops: list[Op] = []
         self.skeleton = (
             tuple(
@@ -55,13 +55,13 @@ class _Signature:
             frozenset(map(number_of, rollback.stored)),
             frozenset(number_of(node.outputs[0]) for node in rollback.checks),
         )
-        self.variables: list[Any] = [*self._numbers, *self.ops]
+        self.variables: list[Any] = [*self.numbers, *self.ops]
 
     def _without_variables(self, op: Op) -> object:
         if isinstance(op, _SHAPED):
             return type(op)
         if isinstance(op, Slice):
-            self._numbers += [number for taken in op.region for number in (taken.start, taken.step)]
+            self.numbers += [number for taken in op.region for number in (taken.start, taken.step)]
             return Slice
         if isinstance(op, _SIZED):
             self.ops.append(op)
@@ -109,12 +109,11 @@ class _Template:
     replay: Callable[[Sequence[Any]], FusedGraph]
 
     @staticmethod
-    def record(signature: _Signature, earlier: Sequence[Sequence[Any]], passes: Passes) -> "_Template":
-        """`earlier` are the variables of other graphs with this skeleton."""
-        count = len(signature.variables) - len(signature.ops)
-        columns = list(zip(signature.variables, *earlier, strict=True))
+    def record(signature: _Signature, examples: Sequence[Sequence[int]], passes: Passes) -> "_Template":
+        """`examples` are the numbers of graphs with this skeleton, the signature's own first."""
+        columns: list[tuple[Any, ...]] = list(zip(*examples, strict=True))
         # Fusions tell ops apart only by what they are now. The second item keeps each of them dynamic.
-        columns[count:] = [(op, None) for op in signature.ops]
+        columns += [(op, None) for op in signature.ops]
         positions = {column: position for position, column in enumerate(columns)}
         static = [column for column in positions if len(set(column)) == 1]
         dynamic = [column for column in positions if len(set(column)) > 1]
@@ -136,14 +135,14 @@ class _Template:
         return self.replay(dynamic)
 
 
-_Entry: TypeAlias = tuple[list[list[Any]], list[_Template]]
+_Entry: TypeAlias = tuple[list[list[int]], list[_Template]]
 
 
 class PassCache:
     """Its callers hold the device's lock."""
 
     def __init__(self) -> None:
-        # By skeleton, the least recently used first: the variables that no template fitted, and the templates.
+        # By skeleton, the least recently used first: the numbers that no template fitted, and the templates.
         self._entries: dict[object, _Entry] = {}
 
     def fused_graph(
@@ -159,10 +158,10 @@ class PassCache:
                 return template.apply(signature.variables)
         if len(templates) >= MAX_VARIANTS:
             return None
-        examples.append(signature.variables)
+        examples.insert(0, signature.numbers)  # without the ops, which may hold much memory
         if len(examples) == 1:  # recording takes longer than the passes, and this skeleton may never come again
             return None
-        templates.append(_Template.record(signature, examples[:-1], passes))
+        templates.append(_Template.record(signature, examples, passes))
         return templates[-1].apply(signature.variables)
 
     def _entry_for(self, key: object) -> _Entry:

@@ -98,6 +98,8 @@ class CpuBackend(TableBackend):
         return wanted, OUTPUTS_LAST if isinstance(op, ConvWeightGrad) else CHANNELS_LAST
 
     def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:
+        if fusion.op is not None and fusion.op.has_effects:  # it belongs to one trace, and no cache should keep it
+            return [fallback(fusion.op, fusion)], []
         return self.lowering_cache.kernels_for(fusion)
 
     def _lowered(self, fusion: Fusion) -> Lowered:
