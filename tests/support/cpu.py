@@ -69,9 +69,11 @@ def make_lengths_dynamic_at_random(monkeypatch, rng):
 
 
 def clear_lowering_cache(monkeypatch):
+    templates = functools.cache(TemplateCache)
+
     def uncached(self, fusion):
         lengths = fusion.static_lengths
-        if lengths is not None and (generic := TemplateCache(self.lower).kernels_for(fusion, lengths)):
+        if lengths is not None and (generic := templates(self.lower).kernels_for(fusion, lengths)):
             return generic
         lowered = self.lower(fusion)
         return lowered.works, lowered.temporaries
@@ -130,4 +132,7 @@ def fence_buffers(monkeypatch, device, *, at_end):
     monkeypatch.setattr(device, "_eager_programs", {})
     monkeypatch.setattr("lionet._engine.core.dispatch._prepared_ops", {})
     monkeypatch.setattr(thread_pool, "new_chunk", chunk)
+    monkeypatch.setattr(
+        thread_pool, "round_up", lambda nbytes, _: nbytes
+    )  # so that the last thread's ends at its guard
     device.pool._scratch_bytes = 0  # so that it is no larger than the next programs ask for

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import cpu
+from support import cpu, sparse_cases
 from support.compare import assert_close, assert_same
+from support.sparse_cases import WIDE
 
 import lionet as ln
 from lionet._engine.devices.cpu.codegen import target
 from lionet._engine.devices.cpu.kernels.gemm import blocking, macrokernel, zero_rows
 from lionet.nn import functional
-
-WIDE = replace(target.AVX512, l1_bytes=48 << 10)
 
 
 def forward(x, weight):
@@ -127,3 +126,12 @@ def test_rows_of_zeros_are_skipped(is_transposed, family, dtype, monkeypatch):
         with np.errstate(invalid="ignore"):
             expected = (dy.T if is_transposed else dy).astype(np.float64) @ other.astype(np.float64)
         assert_close(skipped, expected, tolerance=2e-5 if dtype == ln.float32 else 1e-2)
+
+
+def test_random_cases_have_the_bits_of_dense_kernels():
+    paths = set()
+    for seed in range(20):
+        with pytest.MonkeyPatch.context() as patch:
+            paths |= sparse_cases.check_case(seed, patch)
+    traits = "transposed", "batched", "dynamic", "float64", "AVX-512"  # which no random blocking decides
+    assert paths >= {f"{kind} {trait}" for kind in ("sparse", "zero rows") for trait in traits}
