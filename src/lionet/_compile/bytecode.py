@@ -97,7 +97,7 @@ class _Parser:
             return
         if instruction.opcode in _OF_VARIABLES:
             self._use_variables(operation, argument if isinstance(argument, tuple) else (argument,))
-        elif operation in ("LOAD_CONST", "LOAD_SMALL_INT"):
+        elif operation in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"):
             self._push(AccessChain(Root.CONSTANT, argument))
         elif operation == "LOAD_GLOBAL":
             self._push(AccessChain(Root.GLOBAL, argument))
