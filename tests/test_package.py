@@ -8,6 +8,8 @@ import tomllib
 from pathlib import Path
 
 import yaml
+from support import scripts
+from support.photo_folders import write_picture
 
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -38,6 +40,21 @@ def test_importing_loads_nothing_heavy():
 def test_names_that_load_at_their_first_use_are_listed_before_it():
     program = "import lionet; assert {'data', 'fit'} <= set(dir(lionet)); from lionet import *; print(fit, data.Loader)"
     assert b"function fit" in subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout
+
+
+def test_a_thread_that_outlives_the_main_one_can_be_the_first_to_use_them(tmp_path):
+    for number in range(2):
+        write_picture(tmp_path / f"images/{number}.png")
+        write_picture(tmp_path / f"masks/{number}.png", (255 * number,) * 3)
+    script = """
+        def train():
+            threading.main_thread().join()
+            history = ln.fit(ln.zoo.create("mlp"), (np.eye(2), np.arange(2)), epochs=3, verbose=False)
+            print(len(history), len(ln.data.open(os.environ["FOLDER"])))
+
+        threading.Thread(target=train).start()
+    """
+    assert scripts.run(script, FOLDER=tmp_path, LIONET_DEVICE="reference") == "3 2"
 
 
 def test_the_declared_dependencies_are_the_imported_ones():

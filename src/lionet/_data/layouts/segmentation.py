@@ -4,7 +4,6 @@ import contextlib
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from lionet._data.layouts.mask_values import Histogram, MaskCode
 from lionet._engine.core import Array
 from lionet._host import settings
 from lionet._host.errors import DataError
+from lionet._host.parallel import parallel_map
 from lionet._host.text import line_error, read_rows
 
 DESCRIPTION = "images/ beside masks/"
@@ -179,8 +179,7 @@ def _histograms(files: tuple[tuple[Path, tuple[int, ...]], ...]) -> list[Histogr
             return error
         return Histogram.of(str(path), *mask)
 
-    with ThreadPoolExecutor(settings.decoding_threads()) as pool:
-        found = list(pool.map(histogram, (path for path, _ in files)))
+    found = parallel_map(histogram, [path for path, _ in files], settings.decoding_threads())
     readable = [each for each in found if isinstance(each, Histogram)]
     if not readable and isinstance(found[0], DataError):
         raise found[0]

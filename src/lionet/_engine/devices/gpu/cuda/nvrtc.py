@@ -3,7 +3,6 @@
 import functools
 import hashlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._host import settings
 from lionet._host.errors import DeviceError
 from lionet._host.extras import install_hint, require
+from lionet._host.parallel import parallel_map
 
 KERNELS_PER_PROGRAM = 8  # at most. A program's fixed cost is about that of one kernel
 
@@ -48,11 +48,11 @@ class NvrtcCompiler:
         new = sorted((source for source in modules if source not in found), key=lambda source: -len(source.text))
         count = max(ceil_div(len(new), KERNELS_PER_PROGRAM), min(settings.threads(), len(new)))
         batches = [new[start::count] for start in range(count)]  # which share out the long kernels
-        with ThreadPoolExecutor(settings.threads(), "lionet-nvrtc") as threads:  # NVRTC runs without the GIL
-            for batch, cubin in zip(batches, threads.map(self.cubin, batches), strict=True):
-                for source in batch:
-                    self._cache.write(self._key([source], "kernel"), self._key(batch, "module").encode())
-                    found[source] = cubin
+        cubins = parallel_map(self.cubin, batches, settings.threads())  # NVRTC runs without the GIL
+        for batch, cubin in zip(batches, cubins, strict=True):
+            for source in batch:
+                self._cache.write(self._key([source], "kernel"), self._key(batch, "module").encode())
+                found[source] = cubin
         return [found[source] for source in sources]
 
     def cubin(self, sources: Sequence[KernelSource]) -> bytes:
