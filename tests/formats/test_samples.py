@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from lionet._checkpoint.card import Card
 from lionet._checkpoint.layer_settings import differences, layer_settings
 from lionet._checkpoint.singa import read_weights
 from lionet._cli import main
+from lionet._data.datasets import resizing_of
 from lionet._training import plots
 from lionet._training.checkpoint import Checkpoint
 from lionet.data import records
@@ -69,6 +71,12 @@ def test_pack():
     np.testing.assert_array_equal(train.mean_image, np.broadcast_to([80, 8, 128], (8, 8, 3)))
     ((_, mean),) = records.BinFileReader(FOLDER / "pack-1/mean.bin")
     np.testing.assert_allclose(records.decode_jpeg(mean)[0], train.mean_image, atol=2)
+
+
+def test_a_pack_that_names_its_resizing():
+    pack = data.open(FOLDER / "pack-1-cropped")
+    assert (sorted(pictures(pack)), pack.classes) == ([(0, 0), (1, 0)], ("ant", "cow"))
+    assert repr(resizing_of(pack)) == repr((T.Resize(8), T.CenterCrop(8)))
 
 
 @pytest.mark.parametrize("content", ["images", "rows"])
@@ -173,6 +181,16 @@ def test_a_run_of_the_first_releases_command_resumes_as_it_began(tmp_path, name)
     card = card_in(tmp_path / "model.safetensors")
     assert (card.version, card.activation) == (2, "softmax")
     assert card.preprocessing == card_in(f"command-1/{name}-finished.safetensors").preprocessing
+
+
+def test_a_run_of_the_command_with_a_validation_split_and_a_sampler_resumes(tmp_path):
+    folder = FOLDER / "command-1"
+    samples.copied("command-1/held-out-checkpoint.safetensors", tmp_path / "checkpoints/step-00000001.safetensors")
+    flags = "--image-size 2 --optimizer sgd --schedule constant --device reference --epochs 2 --resume"
+    flags += " --val-fraction 0.5 --balance"
+    printed = lionet("train", "mlp", folder / "photos", *flags.split(), "--out", tmp_path).stdout
+    assert re.findall(r"^epoch +(\d)", printed, re.MULTILINE) == ["2"]
+    assert_close(ln.load(tmp_path / "model.safetensors"), ln.load(folder / "held-out-finished.safetensors"), 1e-6)
 
 
 def test_a_layer_may_gain_a_setting_but_not_change_or_lose_one():
