@@ -112,15 +112,11 @@ def _referents(item: object) -> tuple[object, ...]:
 def leads_nowhere(item: object) -> bool:
     """Whether nothing in it needs a guard. A tensor's elements are inputs of the graph."""
     kind = type(item)  # isinstance would wake lazy proxies
-    if (
-        item is MISSING
-        or item is UNKNOWN
-        or kind in ATOMS
-        or kind is Tensor
-        or (issubclass(kind, np.generic | np.dtype) and not issubclass(kind, np.void))
-        or is_output(item)
-        or (kind is _CACHE and item.__module__ == "typing")  # as of `Optional[...]`, with classes from everywhere
-    ):
+    if item is MISSING or item is UNKNOWN or kind in ATOMS or kind is Tensor or is_output(item):
+        return True
+    if kind is _CACHE:
+        return item.__module__ == "typing"  # as of `Optional[...]`, with classes from everywhere
+    if issubclass(kind, (np.generic, np.dtype)) and not issubclass(kind, np.void):
         return True
     return str(kind.__module__).startswith("lionet._engine") and not issubclass(kind, Guarded)
 

@@ -117,7 +117,8 @@ class Guards:
             for name, old in seen.items():
                 yield from _entry_change(label_of(name), entries, name, old)
         for contents in self._contents.values():
-            yield from (change._replace(is_in_contents=True) for change in _changed_contents(contents))
+            for change in _changed_contents(contents):
+                yield change._replace(is_in_contents=True)
         for label, owner, name, old in self._attributes.values():
             if not _same(old, new := read_attribute(owner, name)):
                 undo = partial(delattr, owner, name) if old is MISSING else partial(setattr, owner, name, old)
@@ -199,7 +200,7 @@ def read_attribute(owner: object, name: str) -> object:
 
 def stored_items(mapping: Mapping[Any, Any]) -> dict[Any, object]:
     """A subclass of `dict` may make up other items when it is asked for them."""
-    if not isinstance(mapping, dict):
+    if type(mapping) is dict or not isinstance(mapping, dict):
         return dict(mapping)
     keys = OrderedDict.keys(mapping) if isinstance(mapping, OrderedDict) else dict.keys(mapping)
     return {key: dict.__getitem__(mapping, key) for key in keys}
@@ -225,8 +226,14 @@ def _same(old: object, new: object) -> bool:
     return type(old) is Tag or (isinstance(old, PLAIN) and Held(old) == Held(new))
 
 
+def _are_identical(old: list[object], new: list[object]) -> bool:
+    return len(old) == len(new) and all(map(operator.is_, old, new))
+
+
 def _changed_contents(contents: _ContentsGuard) -> Iterator[Change]:
     label, items, old, holds_attributes = contents
+    if type(old) is type(items) is dict and _are_identical([*old, *old.values()], [*items, *items.values()]):
+        return
     if isinstance(old, list):
         if not _same(tuple(old), tuple(items)):
             yield Change(label, old, items, partial(refill, items, old))

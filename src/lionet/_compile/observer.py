@@ -1,12 +1,13 @@
 """Watching a function while it is traced: which lines of Python run, and with which variables."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from types import FrameType, ModuleType
 from typing import Any
 
 from lionet._compile import chains
+from lionet._compile.built_in import BuiltInCheck
 from lionet._compile.bytecode import AccessChain, accesses_by_line, all_accesses
 from lionet._compile.purity import Origin, is_output
 from lionet._compile.sources import Sources
@@ -27,6 +28,7 @@ class Observer:
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
+        self.built_in = BuiltInCheck()
         self._origins: dict[object, Origin] = {}  # by the name of the module
         self.observed: dict[FrameType, dict[int, list[AccessChain]]] = {}  # the frames that are running
         self._output: FrameType | None = None  # nothing below it is observed
@@ -92,18 +94,34 @@ class Observer:
             chains.read(self._sources, accesses, frame.f_globals, frame.f_locals)
 
 
-@contextmanager
-def unobserved() -> Iterator[None]:
-    """Take the observer off inside a block, which must tell the recorder what it depends on."""
-    hooks = ((sys.gettrace(), sys.settrace), (sys.getprofile(), sys.setprofile))
-    own: list[Any] = [pair for pair in hooks if isinstance(getattr(pair[0], "__self__", None), Observer)]
-    try:
-        for _, set_hook in own:
-            set_hook(None)
-        yield
-    finally:
-        for hook, set_hook in own:
+class _Unobserved:
+    """Not written with `contextlib`, whose lines may have to be observed."""
+
+    def __init__(self, items: Sequence[object], apart_from: object) -> None:
+        self._items, self._apart_from = items, apart_from
+        self._removed: list[tuple[Any, Callable[[Any], None]]] = []
+
+    def __enter__(self) -> None:
+        hooks: list[Any] = [(sys.gettrace(), sys.settrace), (sys.getprofile(), sys.setprofile)]
+        for hook, set_hook in hooks:
+            if isinstance(observer := getattr(hook, "__self__", None), Observer):
+                set_hook(None)  # first, since the check is faster so
+                if observer.built_in.passes(self._items, self._apart_from):
+                    self._removed.append((hook, set_hook))
+                else:
+                    set_hook(hook)
+
+    def __exit__(self, *_: object) -> None:
+        for hook, set_hook in self._removed:
             set_hook(hook)
+
+
+def unobserved(*items: object, apart_from: object = None) -> AbstractContextManager[None]:
+    """Take the observer off inside a block, which must tell the recorder what it depends on.
+
+    The observer stays on if any of `items` may lead to the user's code, in another way than through `apart_from`.
+    """
+    return _Unobserved(items, apart_from)
 
 
 def _is_printing(frame: FrameType) -> bool:

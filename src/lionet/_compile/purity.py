@@ -31,6 +31,8 @@ class Origin(Enum):
     USER = auto()  # always observed, wherever it is installed
 
 
+HOOKS = ("forward", "__call__")  # the methods that programs replace even in trusted classes
+
 # The longest prefix of a module's name decides.
 _ORIGINS = {
     **dict.fromkeys(["lionet", "numpy", "ml_dtypes", "abc"], Origin.TRUSTED),

@@ -24,13 +24,12 @@ import numpy as np
 from lionet._compile import contents
 from lionet._compile.contents import ATOMS, base_of, has_dict, is_method, leads_nowhere, slots
 from lionet._compile.guards import MISSING, Guards, item_label, stored_items
-from lionet._compile.purity import Origin, is_pure, is_trusted, native_base, origin_of
+from lionet._compile.purity import HOOKS, Origin, is_pure, is_trusted, native_base, origin_of
 from lionet._engine.core import Tensor
 from lionet._engine.core.state import Guarded
 
 MAX_OBJECTS = 100_000
 
-_HOOKS = ("forward", "__call__")
 # These read attributes whose names no bytecode shows.
 _REFLECTIVE = {
     *("getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller"),
@@ -226,14 +225,14 @@ class Sources:
             self.hold(other.__name__, other)
         special = [name for name, part in vars(cls).items() if name.startswith("__") and is_method(part)]
         if self._is_trusted(cls.__module__):
-            self._read_attributes(cls, [name for name in _HOOKS if name in vars(cls)])
+            self._read_attributes(cls, [name for name in HOOKS if name in vars(cls)])
         elif self.origin_of(cls.__module__) is Origin.LIBRARY:  # nobody replaces them, but they must be observed
             for name in special:
                 self.hold(f"{cls.__name__}.{name}", vars(cls)[name])
         else:
             inherited = {name for base in cls.__mro__ if self._is_trusted(base.__module__) for name in vars(base)}
             overridden = [name for name in vars(cls) if name in inherited and not name.startswith(("__", "_abc_"))]
-            self._read_attributes(cls, [*special, *overridden, *_HOOKS])
+            self._read_attributes(cls, [*special, *overridden, *HOOKS])
 
     def _hold_function(self, label: str, function: FunctionType) -> None:
         if self._is_trusted(module := str(function.__globals__.get("__name__"))):
@@ -299,7 +298,8 @@ class Sources:
         kind = type(item)
         if self._is_guarded(kind):
             self.guards.all_entries(label, item)
-            self._waiting += [(f"{label}.{name}", part, False) for name, part in vars(item).items()]
+            parts = vars(item).items()
+            self._waiting += [(f"{label}.{name}", part, False) for name, part in parts if type(part) not in ATOMS]
         elif issubclass(kind, type):
             self._check_native(label, native_base(item))
         elif kind is MethodType:

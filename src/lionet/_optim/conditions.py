@@ -33,9 +33,12 @@ def as_branch_input(x: Tensor, is_taken: Tensor) -> Tensor:
 
 def reach_conditions(loss: object, parameters: Iterable[Tensor]) -> dict[Tensor, Tensor]:
     """For each parameter that `loss` reaches only through branches, whether it does. Ask before the backward pass."""
-    entries = _ancestors(loss) if isinstance(loss, Tensor) and context.recorder is not None else []
-    if all(_condition_of(entry) is None for entry in entries):
+    if not isinstance(loss, Tensor) or context.recorder is None:
         return {}
+    with context.unobserved():
+        entries = _ancestors(loss)
+        if all(_condition_of(entry) is None for entry in entries):
+            return {}
     # Cached, so that parameters with the same condition get the same tensor, and share a step count
     along, across = functools.cache(both), functools.cache(_either)
     conditions: dict[tape.Entry, Tensor | None] = {entries[0]: None}

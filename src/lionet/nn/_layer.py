@@ -113,7 +113,7 @@ class Layer(HasMode):
                 outputs = self.forward(*inputs, **options)
             else:
                 context.recorder.called.append(self)
-                with _naming.Scope(self) as results:
+                with _naming.Scope(self) as results, context.unobserved(self, inputs, options):
                     results.append(outputs := self.forward(*inputs, **options))
             if self._forward_hooks:
                 context.call = outer  # a hook may use layers that this one does not hold

@@ -179,7 +179,10 @@ class Optimizer(OptimizerBase):
         self._state.move_to_device_of(gradients)
         if self._store.loaded:
             self._store.attach_loaded(self._state.trained)
-        with changed(taping=False, autocast=None, scope=type(self).__name__):
+        with (
+            changed(taping=False, autocast=None, scope=type(self).__name__),
+            context.unobserved(self, gradients, apart_from=self._state.trained),
+        ):
             writes, row_writes = self._new_values(gradients, only_if, squared_norm)
             with uninterrupted():
                 apply_writes(row_writes)  # first, since only this can fail

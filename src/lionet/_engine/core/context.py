@@ -74,8 +74,9 @@ class Context(threading.local):
     allows_autocast = True
     recorder: Recorder | None = None
     paused: Recorder | None = None  # the recorder that `eagerly` set aside
-    # For a block that runs none of the user's code: under the trace hook of `ln.compile` it would take twice as long.
-    unobserved: Callable[[], AbstractContextManager[None]] = nullcontext
+    # For a block that can reach the user's code only through the given objects, if at all. Under the trace hook of
+    # `ln.compile` it would take more than twice as long.
+    unobserved: Callable[..., AbstractContextManager[None]] = staticmethod(lambda *_, **__: nullcontext())
     scope = ""
     kernel_times: list[KernelTime] | None = None  # while a profile is taken, for programs that other frameworks call
     call: Call | None = None  # of the innermost layer that is running

@@ -37,7 +37,9 @@ def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor
     is_eager = recorder is None and context.paused is None  # and so no length is symbolic
     for tensor in inputs:
         value = tensor._value
-        if not is_eager or type(value) is not Value:
+        if recorder is not None:
+            value = recorder.read(tensor)
+        elif not is_eager or type(value) is not Value:
             value = tensor._read()
         values.append(value)
         has_history = has_history or tensor._source is not None

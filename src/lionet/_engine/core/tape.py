@@ -224,10 +224,12 @@ def backpropagate(
         for output, seed in zip(outputs, seeds, strict=True):
             if output._source and seed is not None:
                 accumulate(output._source, seed)
-        path = _entries_between(list(sums), set(wanted), communicate)
+        with context.unobserved():
+            path = _entries_between(list(sums), set(wanted), communicate)
+            is_built_in = context.recorder is not None and all(map(_is_built_in, path))
         completed = _completed_by(list(path), targets) if ready else {}
         report_ready(None)
-        with context.unobserved() if context.recorder and all(map(_is_built_in, path)) else nullcontext():
+        with context.unobserved() if is_built_in else nullcontext():
             while path:
                 entry, needs_grad = path.popitem()
                 run_backward(entry, needs_grad)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from lionet._engine.core import Device, DType, Graph, Shape, Spec, Tensor, apply, dtypes, get_device
-from lionet._engine.core.context import changed
+from lionet._engine.core.context import changed, context
 from lionet._engine.core.op import ALL_OUTPUTS, Op
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tape import Grads, backpropagate, watched
@@ -53,7 +53,7 @@ class Composite(Op):
 def _traced(op: Composite, inputs: tuple[tuple[Shape, DType], ...], device: Device) -> Graph:
     recording = Recording()
     tensors = [Tensor._of(recording.argument(Spec(*spec), device)) for spec in inputs]
-    with changed(recorder=recording, taping=False):
+    with changed(recorder=recording, taping=False), context.unobserved():
         recording.graph.outputs = list(map(recording.read, op.expand(tensors)))
     return recording.graph
 

@@ -74,7 +74,7 @@ class Linear(Composite):
 
     def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
         wanted = tuple([x.requires_grad for x in xs])
-        if context.recorder is not None or context.taping or dys[0] is None or not any(wanted):
+        if context.taping or dys[0] is None or not any(wanted):
             return super().backward(dys, ys, xs)
         gradients = iter(apply(LinearGrad(wanted), dys[0], xs[0], xs[1]))
         return [next(gradients) if is_wanted else None for is_wanted in wanted]
@@ -87,7 +87,7 @@ class Linear(Composite):
 class LinearGrad(Composite):
     """From (dy, x, weight), the `wanted` ones of the gradients of x, the weight and the bias.
 
-    In eager mode it replaces up to seven ops, which for a small layer take longer to dispatch than to run.
+    It replaces up to seven ops, which for a small layer take longer to dispatch or to record than to run.
     """
 
     wanted: tuple[bool, ...]
