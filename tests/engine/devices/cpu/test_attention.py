@@ -197,6 +197,12 @@ def test_masks_and_odd_lengths_on_pairs(kind, family, on_pairs, monkeypatch):
         check(device, *drawn(queries, keys, ln.bfloat16), mask, is_causal=is_causal)
 
 
+def test_keys_after_the_last_causal_query_get_no_gradient_on_pairs(on_pairs, monkeypatch):
+    device = fenced(monkeypatch, kernel_cases.TARGETS[0])
+    for queries in (3, 8, 9, 21):  # the last ends in either vector of a panel
+        check(device, *drawn(queries, 40, ln.bfloat16), is_causal=True)
+
+
 def test_a_masked_nan_changes_no_bit_on_pairs(on_pairs):
     device, (q, k, v, dy) = cpu.cpu_device(), drawn(51, 121, ln.bfloat16)
     seen = padding(121) & (np.arange(121) % 5 > 0)

@@ -135,7 +135,8 @@ class _KeyBlock:
                 weights = self.scores.compute(q, self.k_t, queries, seen, panel)
                 tiles.multiply(dy, self.v_t, dscores, seen, self.width, panel.start)
                 self._through_softmax(weights, dscores, seen, panel)
-                for_dv, for_dk = tiles.as_b(weights, seen, panel), tiles.as_b(dscores, seen, panel)
+                whole = Span(panel.start, tiles.nr)  # a causal panel may end early, and the keys after it need zeros
+                for_dv, for_dk = tiles.as_b(weights, seen, whole), tiles.as_b(dscores, seen, whole)
                 tiles.add_weighted(dy_t, for_dv, self.dv_t, self.width, seen, panel.start, non_finite=non_finite_dy)
                 tiles.add_weighted(q_t, for_dk, self.dk_t, self.depth, seen, panel.start, non_finite=non_finite_q)
                 first_seen.set(k.min(first_seen.get(), panel.start))
