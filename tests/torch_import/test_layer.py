@@ -191,6 +191,16 @@ def test_a_compiled_step_is_captured_again_only_after_a_change():
     assert not ln.array_equal(before["linear.weight"], layer.linear.weight)
 
 
+@pytest.mark.parametrize("optimizer", [ln.optim.SGD, ln.optim.AdamW])
+def test_reflection_as_in_the_results_of_transformers_costs_no_capture(optimizer):
+    layer = ln.from_torch(Scaled())
+    optimizer = optimizer(layer, lr=0.1)
+    step = ln.compile(lambda x, name: optimizer.minimize(getattr(layer(x), name)()))
+    for _ in range(2):
+        step(ln.ones((3, 2)), "sum")
+    assert len(captures_of(step).causes) == 1
+
+
 def test_a_compiled_function_notices_a_change_to_an_attribute_that_it_reads_through_the_layer():
     layer = ln.from_torch(module := Scaled())
     compiled = ln.compile(lambda x: x * layer.factor * layer.config.powers[0])

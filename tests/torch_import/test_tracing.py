@@ -5,6 +5,7 @@ import copy
 import itertools
 import logging
 import numbers
+import pickle
 import random
 import sys
 import sysconfig
@@ -207,6 +208,28 @@ def test_an_attribute_that_forward_gives_a_tensor_cannot_be_read_afterwards():
         _ = layer.last
 
 
+def keeps_losses(net, x):
+    net.penalty = net.penalties["l2"] = net.weight.square().sum()
+    net.history = [x]
+    return x * net.weight
+
+
+def test_the_module_shows_no_older_value_where_forward_has_left_a_tensor():
+    net = Net(keeps_losses, penalty=0.0, penalties=(penalties := {"l2": 0.0}))
+    layer, x = ln.from_torch(net), torch.randn(2, 4)
+    compiled = ln.compile(layer)
+    for mode in (True, False, True, False):
+        layer.train(mode)
+        loss = compiled(x).sum()
+    assert traces_of(layer) == 2
+    for stored in (net.penalty, penalties["l2"], *net.history):
+        with pytest.raises(ln.UnsupportedError, match="return it instead"):
+            sum([stored])
+        with pytest.raises(ln.UnsupportedError, match="return it instead"):
+            loss + stored
+    assert_close(layer(x), copy.deepcopy(net)(x))
+
+
 def test_a_branch_on_a_length_is_guarded():
     net = Net(lambda net, x: x * net.weight * len(x) if x.shape[0] % 2 else x + net.weight)
     assert_follows(net, [(3, 4), (5, 4), (6, 4), (1, 4)])
@@ -333,8 +356,8 @@ def test_an_iterator_is_found_by_a_computed_name():
     assert [layer(ln.ones(1)).item() for _ in range(2)] == [1, 2]
 
 
-def installed_library(source):
-    library = types.ModuleType("library")
+def installed_library(source, name="library"):
+    library = types.ModuleType(name)
     exec(compile(source, f"{sysconfig.get_path('purelib')}/library.py", "exec"), vars(library))
     return library
 
@@ -355,7 +378,9 @@ def test_what_an_installed_library_reads_is_watched(expression, tmp_path, monkey
 
 
 def test_an_installed_library_gets_the_time_and_the_text_of_a_length():
-    library = installed_library("import time\ndef now(): return time.time_ns()\ndef text(n): return str(n)")
+    library = installed_library(
+        "import time\ndef now(): return time.time_ns()\ndef text(n): return str(n)", "transformers.own"
+    )
     layer, x = ln.from_torch(Net(lambda net, x: x + library.now())), ln.tensor(np.zeros(1, np.int64))
     for _ in range(2):
         assert time.time_ns() <= layer(x).item()
@@ -442,13 +467,76 @@ def test_memory_that_two_tensors_share_is_refused():
     with pytest.raises(ln.UnsupportedError, match="keeps a view of weight"):
         ln.from_torch(net)(ln.ones((2, 4)))
     net.row = nn.Parameter(net.weight[None])
-    with pytest.raises(ln.UnsupportedError, match="weight and row are two parameters in one memory"):
+    with pytest.raises(ln.UnsupportedError, match="weight and row lie in one memory"):
         ln.from_torch(net)
 
 
-def test_a_hook_on_a_parameters_gradient_is_refused():
+def test_a_buffer_in_a_parameters_memory_is_refused_and_separate_columns_are_not():
+    left, right = map(nn.Parameter, torch.ones(2, 4).chunk(2, 1))
+    ln.from_torch(net := Net(None, left=left, right=right))
+    net.register_buffer("tail", net.weight.data[1:])
+    with pytest.raises(ln.UnsupportedError, match="weight and tail lie in one memory"):
+        ln.from_torch(net)
+
+
+def adds_in_place(net, x):
+    return net.total.add_(x.sum(0)) * net.weight
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+@pytest.mark.parametrize(
+    ("function", "other", "message"),
+    [(carries_a_tensor, lambda x: x, "another name"), (adds_in_place, lambda x: x[1:], "keeps a view of it")],
+)
+def test_a_change_to_a_buffer_that_has_an_alias_is_refused(function, other, message, persistent):
+    net = Net(lambda net, x: function(net, x) + net.other.sum())
+    net.register_buffer("total", torch.zeros(4), persistent)
+    net.register_buffer("other", other(net.total), persistent)
+    with pytest.raises(ln.UnsupportedError, match=message):
+        ln.from_torch(net)(ln.ones((2, 4)))
+
+
+def test_a_reset_through_data_is_noticed_though_the_modules_buffer_is_still_zero():
+    net, x = Net(adds_in_place), ln.ones((2, 4))
+    net.register_buffer("total", torch.zeros(4))
+    compiled = ln.compile(layer := ln.from_torch(net))
+    for read in (lambda: pickle.dumps(layer), lambda: copy.deepcopy(net), net.total.data.zero_):
+        compiled(x)
+        read()
+    with pytest.raises(ln.ArgumentError, match="total has been written to in the PyTorch module"):
+        compiled(x)
+
+
+def test_detaching_a_carried_tensor_between_calls_does_not_reset_it():
+    theirs = copy.deepcopy(net := Net(carries_a_tensor, total=torch.zeros(4)))
+    compiled = ln.compile(ln.from_torch(net))
+    for x in torch.randn(3, 2, 4):
+        assert_close(compiled(x), theirs(x))
+        net.total = net.total.detach()
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, ln.compile])
+def test_a_gradient_through_state_to_an_earlier_call_is_refused(wrap):
+    net, x = Net(lambda net, x: carries_a_tensor(net, x * net.weight)), torch.randn(2, 4)
+    net.register_buffer("total", torch.zeros(4))
+    theirs, layer = copy.deepcopy(net), ln.from_torch(net)
+
+    @wrap
+    def gradient(x, calls):
+        layer.total.assign(0)
+        return ln.grad([layer(x) for _ in range(calls)][-1].sum(), layer.weight)
+
+    (wanted,) = torch.autograd.grad(theirs(x).sum(), theirs.weight)
+    for _ in range(2):
+        assert_close(gradient(x, 1), wanted)
+    with pytest.raises(ln.GradientError, match="would pass to an earlier call"):
+        gradient(x, 2)
+
+
+@pytest.mark.parametrize("register", [torch.Tensor.register_hook, torch.Tensor.register_post_accumulate_grad_hook])
+def test_a_hook_on_a_parameters_gradient_is_refused(register):
     net = Net(lambda net, x: x * net.weight)
-    net.weight.register_hook(torch.neg)
+    register(net.weight, torch.neg)
     with pytest.raises(ln.UnsupportedError, match="backward hooks"):
         ln.from_torch(net)(ln.ones((2, 4)))
 

@@ -33,16 +33,13 @@ def is_models(frame: FrameType) -> bool:
 def uses_text(frame: FrameType) -> bool:
     """Whether text that is made in this frame, or in a function of Python's or NumPy's that it calls, may matter.
 
-    Transformers formats lengths for the messages of its checks, and would be traced for each shape.
+    Transformers formats lengths for the messages of checks that pass, and would be traced for each shape.
     """
     while frame.f_back and _is_helper(frame):
         frame = frame.f_back
-    return is_models(frame) and _package(frame) != "transformers"
+    return is_models(frame) and "torch_compilable_check" not in frame.f_code.co_names
 
 
 def _is_helper(frame: FrameType) -> bool:
-    return _package(frame) == "numpy" or origin_in_trace(frame.f_globals.get("__name__")) is Origin.LIBRARY
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    module = str(frame.f_globals.get("__name__"))
+    return module.partition(".")[0] == "numpy" or origin_in_trace(module) is Origin.LIBRARY

@@ -15,10 +15,10 @@ from lionet._array.operands import as_tensor
 from lionet._compile.call import write_to_array
 from lionet._compile.guards import refill
 from lionet._compile.tracing import CallRecording
-from lionet._engine.core import Device, Tensor, get_device
+from lionet._engine.core import Device, Tensor, get_device, tape
 from lionet._engine.core.constants import from_value
 from lionet._engine.core.context import Recorder, context, eagerly
-from lionet._engine.core.handles import rebind, tensor_of
+from lionet._engine.core.handles import rebind, set_source, tensor_of, value_of
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.symbolic import evaluate, is_symbolic
 from lionet._host import settings
@@ -27,6 +27,7 @@ from lionet._host.interrupts import uninterrupted
 from lionet._torch import trees
 from lionet._torch.export import Export, Input, Signature, Slot, may_need_plain_lengths
 from lionet._torch.hooks import HookedPart
+from lionet._torch.mutation import is_alias
 from lionet._torch.sizes import Expression
 from lionet._torch.snapshots import Snapshot
 from lionet._torch.sources import reading_of
@@ -42,13 +43,14 @@ class Externals:
     def __init__(self) -> None:
         self._known: dict[int, tuple[torch.Tensor, Snapshot | None, Tensor]] = {}
         self.forgotten: set[tuple[int, str]] = set()  # see `Export`
+        self.with_history: dict[Tensor, object] = {}  # the value of each state that PyTorch would differentiate through
 
     def add(self, theirs: torch.Tensor, ours: Tensor) -> None:
         """A parameter or a buffer, which a submodule's code may reach without holding it."""
         self._known[id(theirs)] = theirs, None, ours
 
     def get(self, theirs: torch.Tensor, device: Device) -> Tensor:
-        _, snapshot, ours = self._known.get(id(theirs), (None, None, None))
+        _, snapshot, ours = self._known.get(id(theirs)) or self._alias_of(theirs)
         if snapshot and not snapshot.holds():
             ours = None
         if ours is not None and (snapshot is None or ours.device is device):
@@ -58,12 +60,20 @@ class Externals:
         self._known[id(theirs)] = theirs, Snapshot(theirs), ours
         return ours
 
+    def _alias_of(self, theirs: torch.Tensor) -> tuple[object, Snapshot | None, Tensor | None]:
+        """After `module.state = module.state.detach()`, the layer goes on from the state that it has reached."""
+        for other, snapshot, ours in reversed(self._known.values()):
+            if snapshot and is_alias(theirs, other) and snapshot.holds():
+                entry = self._known[id(theirs)] = theirs, Snapshot(theirs), ours
+                return entry
+        return None, None, None
+
     def __getstate__(self) -> list[tuple[torch.Tensor, Snapshot | None, Tensor]]:
         return list(self._known.values())
 
     def __setstate__(self, entries: list[tuple[torch.Tensor, Snapshot | None, Tensor]]) -> None:
         self._known = {id(entry[0]): entry for entry in entries}
-        self.forgotten = set()
+        self.forgotten, self.with_history = set(), {}
 
 
 class _Entry(NamedTuple):
@@ -113,17 +123,30 @@ class ModuleCalls:
 
         self._externals.forgotten |= export.forgotten
         inputs += [self._externals.get(each, device) for each in export.externals]
-        outputs = iter(export.run([x.copy() for x in inputs], device))
+        outputs = iter(export.run([self._operand(x) for x in inputs], device))
         result, changed = trees.unflatten(export.results, outputs)
         with uninterrupted():
             for place, value in zip(export.written, outputs, strict=True):
                 rebind(inputs[place], value.astype(inputs[place].dtype))
+                if value.requires_grad and not inputs[place].requires_grad:
+                    self._externals.with_history[inputs[place]] = value_of(inputs[place])
         for leaf, place in written:
             if isinstance(leaf, np.ndarray | torch.Tensor):
                 copy_into(leaf, inputs[place])
         for key, new in changed.items():
             _write_back(args[key] if isinstance(key, int) else kwargs[key], new)
         return result
+
+    def _operand(self, x: Tensor) -> Tensor:
+        """State keeps no history. So a gradient that PyTorch would pass on to an earlier call is an error."""
+        operand, with_history = x.copy(), self._externals.with_history
+        if x in with_history and with_history[x] is value_of(x):
+            message = (
+                f"a gradient would pass to an earlier call of {type(self._module).__name__}, through a tensor that "
+                "it keeps from call to call. Pass that tensor in and return it, or detach() it in forward."
+            )
+            set_source(operand, (tape.Barrier(message, 1), 0))
+        return operand
 
     def _guard(self, recorder: Recorder, export: Export) -> None:
         if export.effect:

@@ -5,6 +5,7 @@ import dis
 import os
 import threading
 import traceback
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from lionet._torch.custom_functions import tracing_custom_functions
 from lionet._torch.hooks import HookedPart, tracing_hooks
 from lionet._torch.interpreter import Interpreter, placeholders_of
 from lionet._torch.introspection import answering_requires_grad, plain_looking_numbers
-from lionet._torch.mutation import storage_of
+from lionet._torch.mutation import overlap, storage_of
 from lionet._torch.snapshots import Snapshot
 from lionet._torch.sources import ModuleObserver, ModuleSources
 from lionet._torch.tensors import TORCH_DTYPES
@@ -94,11 +95,11 @@ class Export:
                 try:
                     arguments, result = _call(tracer, module, signature, examples, sources, answer)
                     self.results = trees.flatten((result, _changed_arguments(arguments, signature, examples)), leaves)
-                    updates = _updates(tracer, examples, slots, sources)
+                    updates = _updates(tracer, module, examples, slots, sources)
                     tracer.graph.output([*tracer.node_of(leaves), *updates.values()])
-                    self.forgotten = side_effects.attributes_with_tensors(module)
-                    # With an effect on Python's state, the next call needs another trace.
-                    self.effect = side_effects.settle(tracer, module, sources, state, call_again) or sources.impure
+                    with side_effects.marking_lost_tensors(tracer, module, state) as self.forgotten:
+                        # With an effect on Python's state, the next call needs another trace.
+                        self.effect = side_effects.settle(tracer, module, sources, state, call_again) or sources.impure
                 except BaseException as error:
                     side_effects.undo(sources.changes())
                     if sources.iterator and tracer.sizes.symbols and may_need_plain_lengths(error):
@@ -110,7 +111,7 @@ class Export:
             self.sources, self._check = sources, sources.guards.fast_check()
         self.written = list(updates)
         self.externals = list(tracer.externals.values())
-        _check_unshared(self.externals, slots)
+        _check_unshared(self.externals, slots, len(examples), self.written)
         used = {id(x): x for x in (*self.externals, *sources.torch_tensors)}
         weights = {id(members[name]) for members, name, _ in slots}
         self._snapshots = [Snapshot(x) for key, x in used.items() if key not in weights]
@@ -138,6 +139,7 @@ class Export:
     def why_outdated(self) -> str:
         """Its sources were first seen with fake tensors in the place of the state."""
         changes = (change for change in self.sources.changes() if not isinstance(change.old, fake_tensor.FakeTensor))
+        changes = (change for change in changes if not side_effects.is_marked(change.new))
         return str(next(changes, "one of its tensors changed"))
 
 
@@ -207,18 +209,22 @@ def _is_raised_by_model(error: BaseException) -> bool:
 
 
 def _updates(
-    tracer: Tracer, examples: list[torch.Tensor], slots: Sequence[Slot], sources: ModuleSources
+    tracer: Tracer, module: torch.nn.Module, examples: list[torch.Tensor], slots: Sequence[Slot], sources: ModuleSources
 ) -> dict[int, fx.Node]:
     """By its place, the new value of each input and external that the call has written to, or has replaced."""
     values = [*examples, *tracer.externals.values()]
     places = {id(x): place for place, x in enumerate(values)}
+    replaced = {}  # the name of each, by its id
     for members, name, place in slots:
         if members.get(name) is not examples[place]:
             values[place], members[name] = _replacement(name, examples[place], members.get(name)), examples[place]
+            replaced[id(examples[place])] = name
     for change in sources.guards.changes():
         if id(change.old) in places:
             values[places[id(change.old)]] = _replacement(change.label, change.old, change.new)
+            replaced[id(change.old)] = change.label
             change.undo()
+    _check_held_once(module, replaced)
     nodes, placeholders = tracer.node_of(values), placeholders_of(tracer.graph)
     updates = {place: node for place, node in enumerate(nodes) if node is not placeholders[place]}
     if any(placeholders[place] in tracer.read_on_host for place in updates):
@@ -237,12 +243,28 @@ def _replacement(name: str, old: Any, new: Any) -> torch.Tensor:
     return new
 
 
-def _check_unshared(externals: Sequence[torch.Tensor], slots: Sequence[Slot]) -> None:
-    """The layer has a copy of each external, which would not follow the parameter or the buffer that it views."""
+def _check_held_once(module: torch.nn.Module, replaced: dict[int, str]) -> None:
+    """The layer writes to a tensor that the module replaces, so the tensor's other names would get the new value."""
+    holders = Counter(id(x) for part in module.modules() for x in (*vars(part).values(), *part._buffers.values()))
+    for key, name in replaced.items():
+        if holders[key] > 1:
+            raise UnsupportedError(f"the model replaces {name}, a tensor that has another name too: give each a clone")
+
+
+def _check_unshared(
+    externals: Sequence[torch.Tensor], slots: Sequence[Slot], input_count: int, written: Sequence[int]
+) -> None:
+    """The layer has a copy of each tensor, which would not follow another that it views."""
     storages = {storage_of(x) for x in externals if x.layout == torch.strided}
     for members, name, _ in slots:
         if storage_of(members[name]) in storages:
             raise UnsupportedError(f"the model keeps a view of {name} from before the call: take the view in forward")
+    others = dict(enumerate(externals, input_count)) | {place: members[name] for members, name, place in slots}
+    names = {slot.place: slot.name for slot in slots}
+    for place in others.keys() & written:
+        if any(overlap(others[place], x) for other, x in others.items() if other != place):
+            name = names.get(place, "a tensor")
+            raise UnsupportedError(f"the model writes to {name}, and keeps a view of it: take the view in forward")
 
 
 def _changed_arguments(arguments: Any, signature: Any, examples: list[torch.Tensor]) -> dict[int | str, Any]:

@@ -1,5 +1,6 @@
 """The layers that `from_torch` makes: one for each module, with Lionet's tensors for its parameters and buffers."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -20,10 +21,10 @@ from lionet._torch import trees
 from lionet._torch.calls import Externals, ModuleCalls, copy_into
 from lionet._torch.export import tracing_lock
 from lionet._torch.hooks import HookedPart
-from lionet._torch.mutation import storage_of
+from lionet._torch.mutation import overlap, storage_of
 from lionet._torch.sources import attribute_reading
 from lionet._torch.tensors import shared_value, take_own_memory
-from lionet._torch.weights import GradientCount, Weights, state_of
+from lionet._torch.weights import GradientCount, Weights, has_gradient_hooks, state_of
 
 
 class _Link:
@@ -128,7 +129,7 @@ class TorchLayer(nn.Layer):
                     "Change the module first, and then call from_torch."
                 )
         parameters = [x for x in module._parameters.values() if x is not None]
-        if module._backward_hooks or module._backward_pre_hooks or any(x._backward_hooks for x in parameters):
+        if module._backward_hooks or module._backward_pre_hooks or any(map(has_gradient_hooks, parameters)):
             raise UnsupportedError(f"{path or 'the module'} has backward hooks, which would never run")
 
     def __getattr__(self, name: str) -> Any:
@@ -195,8 +196,15 @@ def mirrored(root: Any) -> TorchLayer:
         raise CaptureError("from_torch was called inside a compiled function, where each call would need new weights")
     made: dict[int, Any] = {}  # by the id of a module or a tensor, so that what is shared stays shared
     externals, gradients = Externals(), GradientCount(root)
-    starts: dict[tuple[int, int], str] = {}  # the name of each trainable parameter, by its storage and its offset there
-    storages: list[torch.Tensor] = []  # kept meanwhile, so that no other takes the address of one in `starts`
+    by_storage: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+
+    def check_unshared(path: str, x: torch.Tensor) -> None:
+        """Training one of two tensors in one memory would no longer move the other."""
+        others = by_storage[storage_of(x)] if x.layout == torch.strided else {}
+        for name, other in others.items():
+            if (x.requires_grad or other.requires_grad) and overlap(x, other):
+                raise UnsupportedError(f"{name} and {path} lie in one memory: use one in both places, or clone it")
+        others[path] = x.detach().requires_grad_(x.requires_grad)  # `x` itself may be moved to other memory
 
     def mirror(path: str, item: Any) -> Any:
         if id(item) in made:
@@ -204,10 +212,7 @@ def mirrored(root: Any) -> TorchLayer:
         if isinstance(item, torch.Tensor):
             if torch.nn.parameter.is_lazy(item):
                 raise ArgumentError(f"{path} has no shape yet: call the lazy module once before from_torch")
-            is_trained = item.requires_grad and item.numel() and not item.is_sparse
-            if is_trained and (first := starts.setdefault((storage_of(item), item.storage_offset()), path)) != path:
-                raise UnsupportedError(f"{first} and {path} are two parameters in one memory: use one in both places")
-            storages.append(item.detach())
+            check_unshared(path, item)
             made[id(item)] = _mirrored_tensor(path, item)
             externals.add(item, made[id(item)])
             return made[id(item)]

@@ -58,6 +58,20 @@ def storage_of(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def is_alias(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether two real tensors are the same elements of one memory."""
+    return overlap(a, b) and a.dtype == b.dtype and a.is_set_to(b)
+
+
+def overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether two real tensors certainly share an element. Strided ones, such as columns, may only interleave."""
+    if not all(x.layout == torch.strided and x.numel() for x in (a, b)) or storage_of(a) != storage_of(b):
+        return False
+    first, second = sorted((a, b), key=torch.Tensor.const_data_ptr)
+    gap = second.const_data_ptr() - first.const_data_ptr()
+    return bool(gap == 0 or (first.is_contiguous() and gap < first.nbytes))
+
+
 def written_arguments(op: Operator) -> list[tuple[int, str]]:
     """The place and the name of each."""
     arguments = enumerate(op._schema.arguments)

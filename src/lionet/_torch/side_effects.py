@@ -1,15 +1,17 @@
 """What a traced call has done to the attributes of its module. No fake tensor may stay there."""
 
+import copy
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 
-from lionet._compile.guards import Change
+from lionet._compile.guards import Change, refill
 from lionet._compile.trees import held_items
 from lionet._host.errors import UnsupportedError
 from lionet._torch import trees
@@ -19,6 +21,29 @@ from lionet._torch.sources import ModuleSources
 from lionet._torch.tracer import Tracer
 
 Call = Callable[[ModuleSources], Any]
+
+
+class TensorNotKept:
+    """Stands where `forward` has left a tensor, so that nobody takes an older value for that one."""
+
+    __slots__ = ()
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise UnsupportedError(
+            "forward has left a tensor in this attribute of the PyTorch module, which a graph cannot do: "
+            "return it instead"
+        )
+
+    __array__ = __bool__ = __float__ = __add__ = __radd__ = __mul__ = __rmul__ = item = _refuse
+
+    def __repr__(self) -> str:
+        return "<a tensor that ln.from_torch has not kept>"
+
+    def __reduce__(self) -> str:
+        return "NOT_KEPT"
+
+
+NOT_KEPT = TensorNotKept()
 
 
 def undo(changes: Sequence[Change]) -> None:
@@ -83,11 +108,46 @@ def _carried(
     return carried
 
 
-def attributes_with_tensors(module: torch.nn.Module) -> set[tuple[int, str]]:
-    """The public ones that hold something traced, each as the id of a submodule and a name."""
-    attributes = ((id(part), name, item) for part in module.modules() for name, item in vars(part).items())
-    kinds = (FakeTensor, list, tuple, dict)
-    return {(at, name) for at, name, x in attributes if name[0] != "_" and isinstance(x, kinds) and _traced_in(x)}
+@contextmanager
+def marking_lost_tensors(
+    tracer: Tracer, module: torch.nn.Module, state: Collection[int]
+) -> Iterator[set[tuple[int, str]]]:
+    """Gives the public attributes that hold something traced, each as the id of a submodule and a name.
+
+    Once the block has given them their old values, those that had a computed tensor get `NOT_KEPT` in its place.
+    """
+    public = ((part, name, x) for part in module.modules() for name, x in vars(part).items() if name[0] != "_")
+    found = [each for each in public if isinstance(each[2], FakeTensor | list | tuple | dict) and _traced_in(each[2])]
+    marks = [
+        (vars(part), name, item, _marked(item))
+        for part, name, item in found
+        if not _is_reparametrised(part, name)
+        and any(id(x) not in state and not _is_constant(tracer, x) for x in _traced_in(item))
+    ]
+    yield {(id(part), name) for part, name, _ in found}
+    for attributes, name, item, marked in marks:
+        if attributes.get(name) is item and marked is not NOT_KEPT:  # a hook may hold this container too
+            refill(item, marked)
+        elif not is_marked(attributes.get(name)):  # another container would outdate the other traces
+            attributes[name] = marked
+
+
+def is_marked(item: object) -> bool:
+    return any(each is NOT_KEPT for each in _objects_in(item))
+
+
+def _marked(item: Any) -> Any:
+    if not isinstance(item, list | dict):
+        return NOT_KEPT
+    marked = copy.copy(item)
+    for key, part in item.items() if isinstance(item, dict) else enumerate(item):
+        marked[key] = NOT_KEPT if _traced_in(part) else part
+    return marked
+
+
+def _is_reparametrised(module: torch.nn.Module, name: str) -> bool:
+    """By a hook of `weight_norm`, `spectral_norm` or `prune`. Models ask such a weight for its shape and its type."""
+    return f"{name}_g" in module._parameters or f"{name}_orig" in module._parameters
 
 
 def _is_constant(tracer: Tracer, item: Any) -> bool:

@@ -33,6 +33,12 @@ class GradientCount:
         return GradientCount, (self._module,)
 
 
+def has_gradient_hooks(x: torch.Tensor) -> bool:
+    """Other than those of a `GradientCount`."""
+    afterwards = (x._post_accumulate_grad_hooks or {}).values()
+    return bool(x._backward_hooks) or any(getattr(hook, "__module__", None) != __name__ for hook in afterwards)
+
+
 class Weights:
     """A module's own parameters and persistent buffers, as they were when its layer last looked."""
 
@@ -40,8 +46,10 @@ class Weights:
         self._path, self._module, self._gradients = path, module, gradients
         self._gradient_count = gradients.count[0]
         self._snapshots = {name: _snapshot(x) for name, x in state_of(module).items()}
+        self._was_pickled = False  # since the layer last looked
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._was_pickled = True
         return Weights, (self._path, self._module, self._gradients)
 
     def follow(self, ours: Mapping[str, Tensor]) -> None:
@@ -49,12 +57,23 @@ class Weights:
         is_trained, parameters, buffers = self._is_trained(), self._module._parameters, self._module._buffers
         for name, snapshot in self._snapshots.items():
             theirs = parameters[name] if name in parameters else buffers.get(name)
-            if theirs is not None and not (theirs is snapshot.tensor and snapshot.holds()):
+            if theirs is None:
+                continue
+            if theirs is not snapshot.tensor or self._may_be_reset(name) or not snapshot.holds():
                 renewed = _snapshot(theirs)
                 if not is_trained:
                     _follow(joined(self._path, name), ours[name], snapshot.elements, renewed.elements)
                 self._snapshots[name] = renewed
-        self._gradient_count = self._gradients.count[0]
+        self._gradient_count, self._was_pickled = self._gradients.count[0], False
+
+    def _may_be_reset(self, name: str) -> bool:
+        """As by `.data.zero_()`, where only the layer's copy has left zero. Saving a module looks the same.
+
+        So batch norms are left out: most models that are saved have them, and their averages forget their start.
+        """
+        is_norm = isinstance(self._module, torch.nn.modules.batchnorm._NormBase)
+        is_watched = name in self._module._buffers and not (is_norm or self._was_pickled)
+        return is_watched and self._snapshots[name].may_be_rewritten()
 
     def _is_trained(self) -> bool:
         if self._gradient_count != self._gradients.count[0]:
@@ -89,7 +108,8 @@ def _follow(name: str, ours: Tensor, old: torch.Tensor, new: torch.Tensor) -> No
             return
         if not have_same_bits(present, old.to(present.dtype)):
             raise ArgumentError(
-                f"{name} has been written to in the PyTorch module, but the layer's has changed too. Write to the "
-                "layer's, as in `layer.total.assign(0)`, or make the two equal with either side's load_state_dict."
+                f"{name} has been written to in the PyTorch module, or saved from there, but the layer's has changed "
+                "too. Write to the layer's, as in `layer.total.assign(0)`, or make the two equal with either side's "
+                "load_state_dict."
             )
         rebind(ours, tensor_of(shared_value(new.to(present.dtype), ours.device)))

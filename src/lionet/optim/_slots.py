@@ -32,19 +32,19 @@ class SlotStore(Guarded):
     """
 
     def __init__(self) -> None:
-        self.states: tuple[ParameterState, ...] = ()
+        self.states: dict[Tensor, ParameterState] = {}  # filled in place, which a capture takes for setting up
         self.loaded: Saved = {}  # for parameters that do not exist yet
         self.late_splits = 0
 
     def prepare(self, parameters: Collection[Tensor], slots: Collection[str]) -> list[ParameterState]:
         """The states of the parameters that are about to be updated, with their slots created or converted."""
-        known = {state.parameter: state for state in self.states}
+        known = dict(self.states)
         if not all(parameter in known and _is_ready(known[parameter], slots) for parameter in parameters):
             with eagerly():
                 fresh = State(tensor(0, dtypes.int64, next(iter(parameters)).device))
                 for parameter in parameters:
                     _make_ready(known.setdefault(parameter, ParameterState(parameter, fresh, {})), slots)
-            self.states = tuple(known.values())
+            self.states.update(known)
         states = [known.pop(parameter) for parameter in parameters]
         advancing = {state.step for state in states}
         if to_split := {state.step for state in known.values()} & advancing:
@@ -61,14 +61,12 @@ class SlotStore(Guarded):
                 # copy. Making up for that is right only once, and a changed number makes the graph serve only once.
                 copy.assign(count)
                 self.late_splits += 1
-        self.states = tuple(
-            state._replace(step=copies.get(state.step, state.step)) if state.parameter in skipped else state
-            for state in self.states
-        )
+        for state in map(self.states.__getitem__, skipped):
+            if state.step in copies:
+                self.states[state.parameter] = state._replace(step=copies[state.step])
 
     def save(self, parameters: Mapping[str, Tensor]) -> Saved:
-        known = {state.parameter: state for state in self.states}
-        states = {name: known[parameter] for name, parameter in parameters.items() if parameter in known}
+        states = {name: self.states[parameter] for name, parameter in parameters.items() if parameter in self.states}
         saved: Saved = {name: {COUNT: state.step, **state.slots} for name, state in states.items()}
         return saved | self.loaded
 
@@ -89,13 +87,13 @@ class SlotStore(Guarded):
         if not existing:
             return
         counts: dict[int, State] = {}
-        states = []
+        states = {}
         with eagerly():
             for name, parameter in existing.items():
                 slots = {slot: State(value) for slot, value in self.loaded[name].items()}
                 count = slots.pop(COUNT)
-                states.append(ParameterState(parameter, counts.setdefault(int(count), count), slots))
-        self.states += tuple(states)
+                states[parameter] = ParameterState(parameter, counts.setdefault(int(count), count), slots)
+        self.states.update(states)
         for name in existing:
             del self.loaded[name]
 
