@@ -20,6 +20,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import lionet as ln
+from lionet._compile.function import captures_of
 
 
 class Net(nn.Module):
@@ -199,6 +200,14 @@ def test_it_computes_what_pytorch_does_with_one_trace(function):
     layer = assert_follows(Net(function, total=torch.zeros(4)))
     assert traces_of(layer) == 1
     assert not [x for x in vars(layer._link._module).values() if type(x).__name__ == "FakeTensor"]
+
+
+def test_a_step_through_a_custom_function_is_captured_once():
+    layer = ln.from_torch(Net(lambda net, x: reversal(x * net.weight, 0.3)[0]))
+    step = ln.compile(lambda x: ln.grad(layer(x).sum(), layer.weight))
+    for _ in range(2):
+        step(ln.ones((2, 4)))
+    assert len(captures_of(step).causes) == 1
 
 
 def test_an_attribute_that_forward_gives_a_tensor_cannot_be_read_afterwards():

@@ -12,6 +12,7 @@ from torch.autograd.function import FunctionCtx, _is_setup_context_defined, _Sin
 from torch.utils.checkpoint import CheckpointFunction
 
 from lionet._autograd import custom_grad
+from lionet._compile.observer import unobserved
 from lionet._engine.core import Tensor
 from lionet._host.errors import UnsupportedError
 from lionet._torch.interpreter import Interpreter, needed_nodes
@@ -41,7 +42,8 @@ class _CustomGradient:
 
     def __call__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], saved: Sequence[Any]) -> Any:
         def backward(*dys: Tensor) -> list[Any]:
-            return self._backward([*dys, *saved], outputs[0].device)
+            with unobserved():  # `ln.compile` would take FX's native code for the user's, and capture at each call
+                return self._backward([*dys, *saved], outputs[0].device)
 
         return custom_grad(lambda *_: (tuple(outputs), backward))(*inputs)
 

@@ -259,10 +259,12 @@ def _check_unshared(
     for members, name, _ in slots:
         if storage_of(members[name]) in storages:
             raise UnsupportedError(f"the model keeps a view of {name} from before the call: take the view in forward")
-    others = dict(enumerate(externals, input_count)) | {place: members[name] for members, name, place in slots}
+    kept = dict(enumerate(externals, input_count)) | {place: members[name] for members, name, place in slots}
+    counts = Counter(storage_of(x) for x in kept.values() if x.layout == torch.strided)
     names = {slot.place: slot.name for slot in slots}
-    for place in others.keys() & written:
-        if any(overlap(others[place], x) for other, x in others.items() if other != place):
+    for place in kept.keys() & written:
+        x = kept[place]
+        if counts[storage_of(x)] > 1 and any(overlap(x, other) for other in kept.values() if other is not x):
             name = names.get(place, "a tensor")
             raise UnsupportedError(f"the model writes to {name}, and keeps a view of it: take the view in forward")
 
