@@ -1,4 +1,3 @@
-import dataclasses
 import re
 import signal
 import subprocess
@@ -9,7 +8,7 @@ from click.testing import CliRunner
 from support.idx import easy_set, write_set
 
 from lionet._cli import main
-from lionet._engine.core import get_device
+from lionet._engine.devices.cpu.codegen.target import Target
 
 COMMAND = [sys.executable, "-m", "lionet", "train"]
 
@@ -47,12 +46,10 @@ def test_the_seed_decides_the_run(folder):
 
 
 @pytest.mark.parametrize(
-    ("unit", "flags", "mentions"), [("Arm BF16", "", 1), (None, "", 0), ("Arm BF16", "--precision bfloat16", 0)]
+    ("helps", "flags", "mentions"), [(True, "", 1), (False, "", 0), (True, "--precision bfloat16", 0)]
 )
-def test_bfloat16_is_suggested_once_where_it_would_help(folder, unit, flags, mentions, monkeypatch):
-    backend = get_device("cpu").backend
-    target = dataclasses.replace(backend.options.target, bfloat16_unit=unit)
-    monkeypatch.setattr(backend, "options", dataclasses.replace(backend.options, target=target))
+def test_bfloat16_is_suggested_once_where_it_would_help(folder, helps, flags, mentions, monkeypatch):
+    monkeypatch.setattr(Target, "is_faster_in_bfloat16", helps)
     outcome = train("mlp", folder, "--epochs", 2, *flags.split())
     assert outcome.exit_code == 0, outcome.output
     assert outcome.stdout.count("--precision bfloat16") == mentions

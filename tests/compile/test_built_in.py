@@ -112,6 +112,7 @@ def test_built_in_parts_of_the_users_model_run_without_the_hook(monkeypatch):
         hooks[op.name] = sys.gettrace(), sys.getprofile()
         return infer(op, inputs)
 
+    assert callable(ln.load)  # which is then a member of the package, and is observed like the user's code
     net, x, hooks, infer = Net(), ln.ones((2, 1, 3)), {}, dispatch.infer
     net(x)
     adam = optim.Adam(net, lr=optim.CosineDecay(0.1, 10))

@@ -79,6 +79,7 @@ sys.exit(7 * distributed.world().rank)
         text=True,
         env=jobs.environment(),
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
         timeout=200,
     )
     assert (job.returncode, job.stdout) == (7, "[[3, 1], [0, 1]]\n"), job.stderr

@@ -74,7 +74,8 @@ class BuiltInCheck:
 def _has_users_member(owner: object) -> bool:
     members = list(vars(owner).values())  # another thread may be importing
     modules = {module for member in members for module in _modules_of(member)}
-    return Origin.USER in map(origin_of, modules - {None})
+    foreign = [module for module in modules - {None} if not str(module).startswith("lionet.")]  # not `ln.load`
+    return Origin.USER in map(origin_of, foreign)
 
 
 def _modules_of(member: Any) -> tuple[object, ...]:
