@@ -54,7 +54,7 @@ def seeded(kind, config):
 def distilbert(options):
     rate, rng = 0.1 * options.dropout, np.random.default_rng(0)
     config = transformers.DistilBertConfig(dropout=rate, attention_dropout=rate, seq_classif_dropout=rate)
-    mask = (np.arange(128) < rng.integers(64, 129, (8, 1))).astype(np.int64)
+    mask = (np.arange(128) < rng.integers(options.shortest, 129, (8, 1))).astype(np.int64)
     batch = {"input_ids": rng.integers(1, 30522, (8, 128)), "attention_mask": mask, "labels": rng.integers(2, size=8)}
     kind = transformers.DistilBertForSequenceClassification
     return Workload(lambda: seeded(kind, config), lambda: NativeDistilBert(rate), batch, "AdamW", {"lr": 1e-5})
@@ -142,6 +142,9 @@ def main():
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=["from_torch", "native", "pytorch"])
     parser.add_argument("--rounds", type=int, default=7, help="with 0, only the start is timed")
     parser.add_argument("--images", type=int, default=16, help="in a batch of ResNet-50")
+    parser.add_argument(
+        "--shortest", type=int, default=64, help="of DistilBERT's texts, which are padded to 128 tokens"
+    )
     parser.add_argument("--autocast", action="store_true", help="in bfloat16")
     parser.add_argument("--dropout", action="store_true", help="which makes the losses differ")
     options = parser.parse_args()
