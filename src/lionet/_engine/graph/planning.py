@@ -22,6 +22,7 @@ from lionet._engine.graph.prepacking import invariant_symbols, mark_prepacked, s
 from lionet._engine.graph.rollback import Rollback, add_rollback
 from lionet._engine.graph.schedule import schedule
 from lionet._engine.graph.simplify import simplify
+from lionet._engine.graph.slice_propagation import propagate_slices
 from lionet._host.errors import OutOfMemoryError
 
 
@@ -119,6 +120,8 @@ class _Planner(NamedTuple):
         """`strides` are those of the arguments and the state."""
         self.debugger.after("tracing", captured)
         graph = simplify(captured, self.device, self.backend)
+        if propagate_slices(graph):
+            graph = simplify(graph, self.device, self.backend)
         rollback = add_rollback(graph, self.device, self.backend)
         strides = [*strides, *map(self.backend.strides_of, graph.constants.values())]
         fused = self._fused_graph(graph, strides, rollback, mode, interface)

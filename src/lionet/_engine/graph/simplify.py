@@ -11,7 +11,7 @@ from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
 from lionet._engine.graph import embedding_matmul
 from lionet._engine.graph.backend import Backend
-from lionet._engine.graph.slice_gradients import DeferredSum, SparseSlices
+from lionet._engine.graph.slice_gradients import DeferredSum, SparseSlices, is_filled
 from lionet._engine.ops.arithmetic import Add, Multiply, ReluGrad
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.elementwise import Cast, Where
@@ -33,8 +33,7 @@ def simplify(graph: Graph, device: Device, backend: Backend) -> Graph:
     with changed(recorder=rewriter, taping=False, autocast=None, scope=""):
         for node in _needed_nodes(graph):
             context.scope = node.scope
-            outputs = rewriter.record(node.op, [renamed[symbol] for symbol in node.inputs], node.outputs, device)
-            renamed.update(zip(node.outputs, outputs, strict=True))
+            rewriter.rewrite(node, renamed)
         renamed.update((symbol, rewriter.joined(renamed[symbol])) for symbol in graph.results)
 
     result = rewriter.graph
@@ -69,8 +68,9 @@ class _Rewriter(Recording):
         self.known: dict[Hashable, Sequence[Symbol]] = {}
         self._sums: dict[Symbol, DeferredSum] = {}  # sums with slices in them, which may grow yet
         self._joined: dict[Symbol, Symbol] = {}
+        self._deferred: set[Symbol] = set()  # all that have been among the sums
         self._scalars: dict[Hashable, Value] = {}
-        self._decompositions: dict[Hashable, Graph] = {}
+        self._decompositions: dict[Hashable, tuple[Graph, dict[Symbol, Symbol]]] = {}  # with their constants
 
     def constant(self, value: Value) -> Symbol:
         if id(value) not in self._constants and value.size == 1:
@@ -89,12 +89,6 @@ class _Rewriter(Recording):
     def add(self, op: Op, *inputs: Symbol) -> Symbol:
         return self.record(op, inputs, infer(op, inputs), self.device)[0]
 
-    def is_filled(self, symbol: Symbol, number: float) -> bool:
-        while symbol.node and isinstance(symbol.node.op, View):
-            symbol = symbol.node.inputs[0]
-        value = self.graph.constants.get(symbol)
-        return value is not None and value.size == 1 and bool(value.device.download(value) == number)
-
     def joined(self, x: Symbol) -> Symbol:
         """A sum of slices is joined only when it is used: to do so after each term would take quadratic time."""
         total = self._sums.pop(x, None)
@@ -107,7 +101,7 @@ class _Rewriter(Recording):
         return super().record(Add(), (a, b), (a,), self.device)[0]
 
     def slices_of(self, x: Symbol) -> SparseSlices | None:
-        if x.node and isinstance(x.node.op, Overwrite) and self.is_filled(x.node.inputs[0], 0):
+        if x.node and isinstance(x.node.op, Overwrite) and is_filled(self.graph, x.node.inputs[0], 0):
             zeros, patch = x.node.inputs
             return SparseSlices.of_patch(zeros, patch, x.node.op.region)
         return None
@@ -123,6 +117,7 @@ class _Rewriter(Recording):
         terms.merge(fewer)
         total = self._plain_sum(a, b)
         self._sums[total] = terms
+        self._deferred.add(total)
         return total if len(terms.terms) < MAX_TERMS else self.joined(total)
 
     def _has_kernel(self, op: Composite, inputs: Sequence[Symbol], results: Sequence[Spec]) -> bool:
@@ -131,15 +126,23 @@ class _Rewriter(Recording):
     def _decomposed(self, op: Composite, inputs: Sequence[Symbol]) -> Sequence[Symbol]:
         """A model repeats its layers, so each decomposition is traced only once for its shapes."""
         key = (op, *[(symbol.shape, symbol.dtype) for symbol in inputs])
-        if key not in self._decompositions:
-            self._decompositions[key] = op.traced(inputs, self.device)
-        graph = self._decompositions[key]
-        renamed = dict(zip(graph.arguments, inputs, strict=True))
-        renamed.update((symbol, self.constant(value)) for symbol, value in graph.constants.items())
+        if (known := self._decompositions.get(key)) is None:
+            graph = op.traced(inputs, self.device)
+            constants = {symbol: self.constant(value) for symbol, value in graph.constants.items()}
+            known = self._decompositions[key] = graph, constants
+        graph, constants = known
+        renamed = constants | dict(zip(graph.arguments, inputs, strict=True))
         for node in graph.nodes:
-            outputs = self.record(node.op, [renamed[symbol] for symbol in node.inputs], node.outputs, self.device)
-            renamed.update(zip(node.outputs, outputs, strict=True))
+            self.rewrite(node, renamed)
         return [renamed[symbol] for symbol in graph.outputs]
+
+    def rewrite(self, node: Node, renamed: dict[Symbol, Symbol]) -> None:
+        """Record a node of another graph, given what its symbols stand for in this one."""
+        outputs = self.record(node.op, list(map(renamed.__getitem__, node.inputs)), node.outputs, self.device)
+        if len(outputs) == 1:
+            renamed[node.outputs[0]] = outputs[0]
+        else:
+            renamed.update(zip(node.outputs, outputs, strict=True))
 
     def _can_fold(self, inputs: Sequence[Symbol], results: Sequence[Spec]) -> bool:
         is_small = all(spec.size <= MAX_FOLDED_SIZE for spec in (*inputs, *results))
@@ -148,7 +151,7 @@ class _Rewriter(Recording):
     def _simplest(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec]) -> Sequence[Symbol]:
         if isinstance(op, Add) and (total := self._sum_of_slices(*inputs)):
             return [total]
-        if self._sums or self._joined:
+        if not self._deferred.isdisjoint(inputs):
             inputs = [self.joined(x) for x in inputs]
         constants = self.graph.constants
         if isinstance(op, Composite):
@@ -185,6 +188,10 @@ def _slice(rewriter: _Rewriter, op: Slice, x: Symbol) -> Symbol | None:
     return x if op.region == tuple(map(range, x.shape)) else None
 
 
+def _overwrite(rewriter: _Rewriter, op: Overwrite, x: Symbol, patch: Symbol) -> Symbol | None:
+    return patch if op.region == tuple(map(range, x.shape)) else None
+
+
 def _concat(rewriter: _Rewriter, op: Concat, *parts: Symbol) -> Symbol | None:
     """Where a list that grows is joined again and again, as in DenseNet, each result becomes a part of the next."""
     filled = [part for part in parts if part.shape[op.axis]] or parts[:1]
@@ -207,13 +214,13 @@ def _cast(rewriter: _Rewriter, op: Cast, x: Symbol) -> Symbol | None:
     elif op.dtype in dtypes.HALVES and _is_rearranged_result(x):
         moves_inside = True  # so that the cast fuses with what computes it, and all views share one
     else:
-        parts = (_is_widened(part, op.dtype) or rewriter.is_filled(part, 0) for part in node.inputs)
+        parts = (_is_widened(part, op.dtype) or is_filled(rewriter.graph, part, 0) for part in node.inputs)
         moves_inside = isinstance(node.op, Concat) and all(parts)
     if not moves_inside:
         return None
 
     def converted(part: Symbol) -> Tensor:
-        is_zero = rewriter.is_filled(part, 0)
+        is_zero = is_filled(rewriter.graph, part, 0)
         return Broadcast(part.shape)(scalar(0, op.dtype, x.device)) if is_zero else op(Tensor._of(part))
 
     return rewriter.read(node.op(*map(converted, node.inputs)))
@@ -241,7 +248,7 @@ def _before_widening(x: Symbol) -> Symbol | None:
 
 def _multiply(rewriter: _Rewriter, op: Multiply, a: Symbol, b: Symbol) -> Symbol | None:
     """The gradient of a sum begins with ones."""
-    return b if a.shape == b.shape and rewriter.is_filled(a, 1) else None
+    return b if a.shape == b.shape and is_filled(rewriter.graph, a, 1) else None
 
 
 def _relu_grad(rewriter: _Rewriter, op: ReluGrad, x: Symbol, activation: Symbol) -> Symbol | None:
@@ -266,7 +273,7 @@ def _matmul(rewriter: _Rewriter, op: MatMul, a: Symbol, b: Symbol) -> Symbol | N
 
 
 def _add_rows(rewriter: _Rewriter, op: AddRows, table: Symbol, rows: Symbol, values: Symbol) -> Symbol | None:
-    shorter = embedding_matmul.gradient(table, rows, values) if rewriter.is_filled(table, 0) else None
+    shorter = embedding_matmul.gradient(table, rows, values) if is_filled(rewriter.graph, table, 0) else None
     return None if shorter is None else rewriter.read(shorter)
 
 
@@ -275,6 +282,7 @@ _RULES: dict[type[Op], Callable[..., Symbol | None]] = {
     Transpose: _transpose,
     Broadcast: _broadcast,
     Slice: _slice,
+    Overwrite: _overwrite,
     Concat: _concat,
     Cast: _cast,
     Multiply: _multiply,

@@ -4,8 +4,16 @@ import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lionet._engine.core import Symbol
-from lionet._engine.ops.views import Concat, Region, Slice, region_along
+from lionet._engine.core import Graph, Symbol
+from lionet._engine.ops.views import Concat, Region, Slice, View, region_along
+
+
+def is_filled(graph: Graph, symbol: Symbol, number: float) -> bool:
+    """Whether it is a view of a constant that has only this number."""
+    while symbol.node and isinstance(symbol.node.op, View):
+        symbol = symbol.node.inputs[0]
+    value = graph.constants.get(symbol)
+    return value is not None and value.size == 1 and bool(value.device.download(value) == number)
 
 
 @dataclass
