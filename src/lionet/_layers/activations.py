@@ -6,13 +6,14 @@ An input never reaches a branch of `where` that would overflow on it, since that
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from lionet._array.elementwise import relu, where
 from lionet._array.functions import erf, expm1, log1p
 from lionet._array.operands import cast
-from lionet._engine.core import Tensor
-from lionet._engine.ops.composite import fused
+from lionet._engine.core import Grads, Tensor
+from lionet._engine.ops.composite import Composite, fused
 from lionet._engine.ops.elementwise import widened
 
 
@@ -53,9 +54,28 @@ def elu(x: Tensor, *, alpha: float, scale: float) -> Tensor:
     return y if scale == 1 else scale * y
 
 
+def _gelu_and_slope(x: Tensor) -> tuple[Tensor, Tensor]:
+    share = 0.5 * erf(x * math.sqrt(0.5)) + 0.5
+    return x * share, share + x * (x * x * -0.5).exp() * (1 / math.sqrt(2 * math.pi))
+
+
+@dataclass(frozen=True)
+class Gelu(Composite):
+    """The slope is dead code in its decomposition, until that of its gradient turns out to have it in common.
+
+    So a compiled step computes the slope in the forward kernel, and saves nothing else for the backward pass.
+    """
+
+    def decompose(self, x: Tensor) -> Tensor:
+        return cast(_gelu_and_slope(widened(x))[0], x.dtype)
+
+    def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:
+        return (_gelu_grad(dy, x),)
+
+
 @_activation
-def gelu(x: Tensor) -> Tensor:
-    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+def _gelu_grad(dy: Tensor, x: Tensor) -> Tensor:
+    return dy * _gelu_and_slope(widened(x))[1]
 
 
 @_activation

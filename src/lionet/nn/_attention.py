@@ -1,6 +1,6 @@
 """Multi-head attention, and rotary position embeddings for it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 from lionet import init
@@ -8,7 +8,8 @@ from lionet._array.creation import zeros
 from lionet._array.operands import cast, promoted
 from lionet._array.shapes import split
 from lionet._checks import as_count, as_fraction, as_positive
-from lionet._engine.core import Tensor, TensorLike
+from lionet._engine.core import Tensor, TensorLike, apply
+from lionet._engine.ops.composite import Fused
 from lionet._engine.ops.views import broadcasts_to
 from lionet._host.errors import DTypeError, ShapeError
 from lionet._layers.torch_hints import without_input_size
@@ -124,7 +125,7 @@ class MultiheadAttention(Layer):
             claim(cache, self)
         inputs = self._inputs(query, key, value)
         unbatched = inputs[0].ndim == 2
-        q, k, v = promoted(*map(self._split_heads, self._projected(inputs)))
+        q, k, v = promoted(*self._projected(inputs))
         if cache is not None and q.shape[2] != k.shape[2]:
             raise ShapeError(f"a cache needs a key for each query, but got {q.shape[2]} queries and {k.shape[2]} keys")
         mask = _merged_mask(q, k.shape[2] if cache is None else cache.capacity, key_padding_mask, attn_mask, unbatched)
@@ -149,20 +150,32 @@ class MultiheadAttention(Layer):
             weights = weights[0] if unbatched else weights
         return y[0] if unbatched else y, weights
 
-    def _projected(self, inputs: list[Tensor]) -> list[Tensor]:
-        if hasattr(self, "in_proj_weight"):
-            weights = split(self.in_proj_weight, 3)
-        else:
+    def _projected(self, inputs: list[Tensor]) -> Sequence[Tensor]:
+        """The heads of the query, the key and the value."""
+        if not hasattr(self, "in_proj_weight"):
             weights = [getattr(self, name) for name in _SEPARATE_WEIGHTS]
+        elif inputs[0] is inputs[1] is inputs[2]:  # self-attention, for which one matmul does
+            all_three = functional.linear(inputs[0], self.in_proj_weight, self.in_proj_bias)
+            return apply(
+                Fused(_self_attention_heads, (("heads", self.heads), ("batch_first", self.batch_first))), all_three
+            )
+        else:
+            weights = split(self.in_proj_weight, 3)
         biases = [None] * 3 if self.in_proj_bias is None else split(self.in_proj_bias, 3)
-        return list(map(functional.linear, inputs, weights, biases))
+        return [_split_heads(x, self.heads, self.batch_first) for x in map(functional.linear, inputs, weights, biases)]
 
-    def _split_heads(self, x: Tensor) -> Tensor:
-        """To (batch, heads, length, depth)."""
-        parts = x.reshape(*x.shape[:-1], self.heads, x.shape[-1] // self.heads)
-        if x.ndim == 2:
-            return parts.swapaxes(0, 1)[None]
-        return parts.transpose((0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3))
+
+def _split_heads(x: Tensor, heads: int, batch_first: bool) -> Tensor:
+    """To (batch, heads, length, depth)."""
+    parts = x.reshape(*x.shape[:-1], heads, x.shape[-1] // heads)
+    if x.ndim == 2:
+        return parts.swapaxes(0, 1)[None]
+    return parts.transpose((0, 2, 1, 3) if batch_first else (1, 2, 0, 3))
+
+
+def _self_attention_heads(projected: Tensor, *, heads: int, batch_first: bool) -> list[Tensor]:
+    """As one op, so that in eager mode too the three gradients are concatenated, and not padded and added."""
+    return split(_split_heads(projected, 3 * heads, batch_first), 3, axis=1)
 
 
 def _merged_mask(

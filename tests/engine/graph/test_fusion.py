@@ -35,6 +35,15 @@ def test_in_training_only_convolutions_pass_over_the_activations():
     assert [name for name in others if name != "reduce partials"] == ["copy"]  # of the input, to channels last
 
 
+def test_gelu_saves_its_slope_and_its_gradient_only_multiplies():
+    net = nn.Sequential(nn.Linear(64), nn.GELU(), nn.Linear(1))
+    sgd = optim.SGD(net, lr=0.1)
+    x, hidden_bytes = X.reshape(-1, 4), X.size // 4 * 64 * 4
+    kernels = kernels_of(lambda x: sgd.minimize(net(x).square().mean()), x)
+    passes = [round(each.nbytes / hidden_bytes) for each in kernels if each.layer == "0"]
+    assert max(passes) == 2  # it writes the result and the slope, and not its input as well
+
+
 def test_in_inference_a_residual_block_is_its_two_convolutions():
     block = nn.Sequential(nn.Conv2d(32, 1), BasicBlock(32)).eval()
     with ln.no_grad():

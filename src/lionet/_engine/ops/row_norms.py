@@ -87,7 +87,8 @@ def _row_norm_grad(dy: Tensor, x: Tensor, weight: Tensor, mean: Tensor, scale: T
     kept = broadcast_shapes(op.name, vector_shape, mean.shape)
     sums = [unbroadcast(terms, kept) for terms in (dy * normal, dy)]
     share = math.prod(kept) / max(x.size, 1)
-    along_normal, along_ones = (op.means(each * gain) * share for each in sums)
+    means = [op.means(each * gain) for each in sums]
+    along_normal, along_ones = means if share == 1 else (each * share for each in means)
     dx = (dy * gain - along_ones - normal * along_normal) * scale
     return [dx.astype(x.dtype), *(unbroadcast(each, vector_shape).astype(weight.dtype).flatten() for each in sums)]
 

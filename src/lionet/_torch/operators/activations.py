@@ -8,6 +8,7 @@ from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.norms import LogSoftmax, Softmax
 from lionet._engine.ops.views import filled
 from lionet._layers import activations
+from lionet._torch.operators.gradients import pullback
 from lionet._torch.operators.operands import at_least_1d, axis_of, scaled
 from lionet._torch.operators.registry import Converter, Results, converts
 from lionet.nn import functional
@@ -40,6 +41,11 @@ def elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
 def softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
     smooth = functional.softplus(x, beta) if beta > 0 else -functional.softplus(-x, -beta)
     return where(scaled(x, beta) > threshold, x, smooth)
+
+
+@converts("gelu_backward")
+def gelu_backward(dy: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
+    return pullback(lambda x: functional.gelu(x, approximate=approximate), dy, x)[0]
 
 
 @converts("threshold_backward")

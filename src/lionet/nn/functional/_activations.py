@@ -71,7 +71,7 @@ def selu(x: TensorLike) -> Tensor:
 def gelu(x: TensorLike, *, approximate: str = "none") -> Tensor:
     """`x` times the Gaussian distribution function of `x`, or with "tanh" the usual estimate of that."""
     exact = as_choice(approximate, "approximate", ("none", "tanh")) == "none"
-    return (activations.gelu if exact else activations.tanh_gelu)(as_float(x))
+    return (activations.Gelu() if exact else activations.tanh_gelu)(as_float(x))
 
 
 def silu(x: TensorLike) -> Tensor:

@@ -128,7 +128,7 @@ def _activation(formula: Any, operator: str, **attributes: Any) -> None:
     rule(function_of(formula), when=_not_double)(lambda b, step, *xs: b.add(operator, *xs, **attributes))
 
 
-_activation(activations.gelu, "Gelu")
+rule(activations.Gelu, when=_not_double)(lambda b, step, x: b.add("Gelu", x))
 _activation(activations.tanh_gelu, "Gelu", approximate="tanh")
 _activation(activations.hardsigmoid, "HardSigmoid", alpha=1 / 6, beta=0.5)
 _activation(activations.hardswish, "HardSwish")
