@@ -17,7 +17,7 @@ import pytest
 import lionet as ln
 from lionet._engine.core.shape_history import ShapeHistory
 from lionet._engine.devices.cpu.codegen import target
-from lionet._engine.devices.cpu.kernels.gemm import driver, macrokernel
+from lionet._engine.devices.cpu.kernels.gemm import blocking, driver, macrokernel
 from lionet._engine.ops.conv import ConvWeightGrad
 from lionet._engine.ops.window import Window
 from lionet.nn import functional
@@ -139,7 +139,8 @@ def check_case(seed, monkeypatch):
         skipping = list(case.results(earlier + inputs, device, case.dtype))[len(earlier) :]
     monkeypatch.setattr(macrokernel.SparseMacroKernel, "multiply", lambda self, k, product: None)
     monkeypatch.setattr(macrokernel, "MAX_DENSITY", 0)
-    monkeypatch.setattr(driver._GemmKernel, "_skips_zero_rows", lambda self: False)
+    choose = blocking.choose
+    monkeypatch.setattr(blocking, "choose", lambda *given: replace(choose(*given), skips_zero_rows=False))
     dense = case.results(inputs, cpu.cpu_device(case.target, other_threads), case.dtype)
 
     note = f"{vars(case)} {sorted(paths)}"
@@ -164,7 +165,7 @@ def _paths(kernel):
         "AVX-512": problem.target.vector_bytes == 64,
         "convolution": kernel.gemm.name != "matmul",
     }
-    kinds = {"sparse": kernel.sparse, "zero rows": kernel.dense.gemm.skips_zero_rows}
+    kinds = {"sparse": kernel.sparse, "zero rows": blocks.skips_zero_rows}
     return {f"{kind} {trait}".strip() for kind in kinds if kinds[kind] for trait in traits if traits[trait]}
 
 

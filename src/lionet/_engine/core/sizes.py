@@ -132,7 +132,14 @@ def _tuple_of(*items: object) -> tuple[object, ...]:
 
 @functools.cache
 def _record_maker(cls: type, names: tuple[str, ...]) -> Callable[..., object]:
-    return lambda *fields: cls(**dict(zip(names, fields, strict=True)))
+    """It fills in the fields as `copy` does, which is much faster than a frozen dataclass's own `__init__`."""
+
+    def make(*fields: object) -> object:
+        record: object = object.__new__(cls)
+        vars(record).update(zip(names, fields, strict=True))
+        return record
+
+    return make
 
 
 def _memoised(method: _Operator) -> _Operator:

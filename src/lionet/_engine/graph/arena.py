@@ -8,6 +8,9 @@ import numpy as np
 from lionet._engine.graph.jobs import Buffer, Job, lifetimes
 
 ALIGNMENT = 64
+SKEW = 21 * ALIGNMENT  # after a large buffer, so that those which a kernel reads in step do not share cache sets
+MIN_SKEWED_BYTES = 1 << 20
+TINY_SHARE = 1 / 8  # of the largest buffer, for all the tiny ones together
 MIN_REUSED_BYTES = 8 << 20  # joining two lifetimes hampers the placement, so it has to save much
 
 
@@ -50,10 +53,19 @@ def _ends_at(uses: list[int], position: int) -> bool:
     return uses[-1:] == [position] and uses[-2:-1] != [position]
 
 
+def _split_off_tiny(buffers: list[Buffer]) -> list[Buffer]:
+    """Remove the smallest from a sorted list. Sharing memory among them would save less than its search costs."""
+    room, tiny = buffers[0].nbytes * TINY_SHARE if buffers else 0, []
+    while buffers and (room := room - aligned(buffers[-1].nbytes)) > 0:
+        tiny.append(buffers.pop())
+    return tiny
+
+
 def place(jobs: Sequence[Job]) -> Arena:
     """Largest first, each at the lowest offset that is free throughout its lifetime."""
     uses, owners = shared_lifetimes(jobs)
     buffers = sorted(uses, key=lambda buffer: -buffer.nbytes)
+    tiny = _split_off_tiny(buffers)
     # Two sentinels are always live: one at offset 0, and one above all others.
     first_use = np.array([0, 0, *(uses[buffer][0] for buffer in buffers)])
     last_use = np.array([len(jobs), len(jobs), *(uses[buffer][-1] for buffer in buffers)])
@@ -61,11 +73,13 @@ def place(jobs: Sequence[Job]) -> Arena:
     starts[1] = ends[1] = np.iinfo(np.int64).max
     offsets, nbytes = {}, 0
     for index, buffer in enumerate(buffers, 2):
-        size, positions = aligned(buffer.nbytes), uses[buffer]
+        size, positions = aligned(buffer.nbytes) + SKEW * (buffer.nbytes >= MIN_SKEWED_BYTES), uses[buffer]
         (live,) = ((first_use[:index] <= positions[-1]) & (last_use[:index] >= positions[0])).nonzero()
         lows, highs = starts[live], ends[live]
         lows.sort()
         highs.sort()  # apart from the lows: there is a gap wherever as many buffers have ended as begun
         offsets[buffer] = start = int(highs[(lows[1:] - highs[:-1] >= size).argmax()])
         starts[index], ends[index], nbytes = start, start + size, max(nbytes, start + size)
+    for buffer in tiny:
+        offsets[buffer], nbytes = nbytes, nbytes + aligned(buffer.nbytes)
     return Arena(offsets | {buffer: offsets[owner] for buffer, owner in owners.items()}, nbytes)

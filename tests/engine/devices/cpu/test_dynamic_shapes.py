@@ -13,7 +13,7 @@ from lionet._compile import cache, programs
 from lionet._compile.call import Call
 from lionet._engine.core import dispatch
 from lionet._engine.core.shape_history import RUNS_TO_SPECIALISE
-from lionet._engine.core.sizes import GuardError, SizeTrace, is_static, maximum, opaque
+from lionet._engine.core.sizes import GuardError, SizeTrace, example_of, is_static, maximum, opaque
 from lionet._engine.devices.cpu.codegen.target import AVX2
 from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels.gemm import blocking
@@ -189,6 +189,39 @@ def test_a_shape_that_keeps_coming_back_is_specialised_and_no_bit_changes():
     assert isinstance(program, TieredProgram)
     assert program.is_specialised
     assert losses_of[0] == losses_of[1]
+
+
+def test_a_transformer_that_trains_on_tokens_starts_with_generic_kernels():
+    net = nn.Sequential(nn.Embedding(50, 24), nn.TransformerBlock(2, 24, dropout=0.0, batch_first=True))
+    net(ln.zeros((2, 2), ln.int64))
+    optimizer, compiler = optim.SGD(net.to(cpu_device()), lr=0.1), cpu_device().backend.compiler
+    step = ln.compile(lambda x: optimizer.minimize(net(x).square().mean()))
+    step(texts(61))
+    before = len(compiler._addresses)
+    step(texts(59))
+    assert len(compiler._addresses) == before
+    assert not isinstance(ln.compile(net)._captures.capture_for(Call((texts(61),), {})).program, TieredProgram)
+
+
+def test_a_kernel_that_splits_k_serves_a_shape_that_does_not_with_the_same_bits(monkeypatch):
+    device, rng, splits, choose = CpuDevice(AVX2, 2), np.random.default_rng(0), [], blocking.choose
+
+    def recorded(*given):
+        blocks = choose(*given)
+        splits.append(example_of(blocks.split_k))
+        return blocks
+
+    def gradient(x, dy):
+        return ln.tanh(x.T @ dy / 10)
+
+    monkeypatch.setattr(blocking, "choose", recorded)
+    clear_lowering_cache(monkeypatch)
+    generic = ln.compile(gradient)
+    for rows in (1100, 1000, 100):
+        x, dy = (ln.tensor(rng.standard_normal((rows, n), np.float32), device=device) for n in (96, 64))
+        result = generic(x, dy).numpy()
+    assert np.array_equal(result, ln.compile(gradient)(x, dy).numpy())
+    assert [split > 1 for split in splits] == [True, True, False]  # the last is that of the specialised kernel
 
 
 def test_many_shapes_are_kept_unless_they_take_much_memory(monkeypatch):

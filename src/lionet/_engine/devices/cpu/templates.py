@@ -1,6 +1,5 @@
 """Dynamic shapes: a fusion is lowered once with `Size`s for its lengths, and that template then serves other shapes."""
 
-import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -86,10 +85,11 @@ def _mapped(fusion: Fusion, static_lengths: Collection[int], change: _Change) ->
         return tuple([n if -1 <= n <= 1 else change(n, are_static or n in static_lengths) for n in numbers])
 
     def access(old: Access, shape: Shape) -> Access:
-        if old not in known:
+        key = old.slot, old.dtype, old.strides, old.offset  # a tuple is quicker to hash
+        if (new := known.get(key)) is None:
             strides = changed(old.strides, are_static=_is_static(old, shape, static_lengths))
-            known[old] = Access(old.slot, old.dtype, strides, old.offset)
-        return known[old]
+            new = known[key] = Access(old.slot, old.dtype, strides, old.offset)
+        return new
 
     def body(old: LoopBody) -> LoopBody:
         steps = [access(step, old.shape) if isinstance(step, Access) else step for step in old.steps]
@@ -104,6 +104,10 @@ def _mapped(fusion: Fusion, static_lengths: Collection[int], change: _Change) ->
 
 def _is_static(access: Access, shape: Shape, static_lengths: Collection[int]) -> bool:
     """Whether it goes through a dense tensor of static lengths, such as a weight."""
-    axes = [(length, abs(stride)) for length, stride in zip(shape, access.strides, strict=True) if stride]
-    is_dense = 1 + sum((length - 1) * stride for length, stride in axes) == math.prod(length for length, _ in axes)
-    return is_dense and all(length in static_lengths for length, _ in axes)
+    extent = size = 1
+    for length, stride in zip(shape, access.strides, strict=True):
+        if stride:
+            if length not in static_lengths:
+                return False
+            extent, size = extent + (length - 1) * abs(stride), size * length
+    return extent == size

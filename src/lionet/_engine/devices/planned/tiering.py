@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
-from lionet._engine.core import Graph, Tensor, Value
+from lionet._engine.core import Graph, Tensor, Value, dtypes
 from lionet._engine.core.device import Program
 from lionet._engine.core.shape_history import ShapeHistory
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.devices.planned.packed_weights import MAX_BYTES
 from lionet._engine.devices.planned.program import PlannedProgram
+from lionet._engine.ops.attention import Attention
 from lionet._host.errors import OutOfMemoryError
 
 _Build: TypeAlias = Callable[[frozenset[int] | None], PlannedProgram]  # takes the static lengths
@@ -26,7 +27,16 @@ def tiered(graph: Graph, build: _Build) -> Program:
     if graph.history is None:
         return build(None)
     static = static_lengths_of(graph, graph.history)
+    if static is None and _trains_on_text(graph):
+        static = frozenset(length for symbol in graph.state for length in symbol.shape)
     return build(None) if static is None else TieredProgram(graph.history, build, static)
+
+
+def _trains_on_text(graph: Graph) -> bool:
+    """A transformer's next batch nearly always has another length, and its generic kernels are about as fast."""
+    has_tokens = any(x.ndim > 1 and x.dtype in dtypes.INTEGERS for x in graph.arguments)
+    updates_weights = any(state.ndim == 2 and dtypes.is_float(state.dtype) for state in graph.updates)
+    return has_tokens and updates_weights and any(isinstance(node.op, Attention) for node in graph.nodes)
 
 
 class TieredProgram(Program):

@@ -167,6 +167,14 @@ class IRBuilder(InstructionBuilder):
         with self.when(self.index(left_over) > 0):
             yield self.pinned(whole), self.first_lanes(tail or left_over, lanes)
 
+    def wide_vectors(self, count: Index, lanes: int, tail: int | None, width: int) -> Iterator[tuple[Index, int, Mask]]:
+        """Like `vectors`, but `width` of them make one for as long as they fit. It also gives the lanes of each."""
+        done = count - count % (width * lanes) if width > 1 else 0
+        for start in self.loop(0, done, width * lanes):
+            yield start, width * lanes, None
+        for start, mask in self.vectors(count - done, lanes, tail):
+            yield done + start, lanes, mask
+
     def pinned(self, index: Index) -> Index:
         """The same index, as if it were computed in the current block: nothing that uses it is hoisted out."""
         index = self.index(index) if isinstance(index, Size) else index

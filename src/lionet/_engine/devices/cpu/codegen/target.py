@@ -24,22 +24,25 @@ class Cycles:
     """What things cost in a GEMM, as `benchmarks/cost_model.py` fits them to timings. The defaults are Zen 3's."""
 
     launch: float = 3000
-    task: float = 700
-    call: float = 28  # of the micro-kernel
+    task: float = 450
+    call: float = 42  # of the micro-kernel
     dot_product: float = 0.5  # an instruction of the bfloat16 unit: as an FMA on Zen 5, where this was timed
-    stored_sum: float = 0.8  # a vector of a tile
-    sparse_sum: float = 2.5  # the same in the sparse micro-kernel, for each slice of K
-    mask: float = 1.5  # finding the zeros in a vector of A
-    load: float = 0.25  # beside the multiplications
+    stored_sum: float = 0.5  # a vector of a tile
+    sparse_sum: float = 1.7  # the same in the sparse micro-kernel, for each slice of K
+    mask: float = 2.3  # finding the zeros in a vector of A
+    sparse_outside_l1: float = 0.23  # a vector of B, by how far its slice exceeds half of the first-level cache
+    load: float = 0.07  # beside the multiplications
     outside_l1: float = 0.2  # a vector of a panel that is too large for the first-level cache
-    first_use: float = 1.2  # a vector of a panel, which comes from beyond that cache once for each block of rows
-    row: float = 16  # starting on one, in packing or in the epilogue
-    spilled_vector: float = 20  # packing to, or an epilogue from, scratch that is no longer cached
-    in_place_vector: float = 0.8
-    byte: float = 0.19  # that is not cached
-    packed_byte: float = 0.08  # read or written by a packing kernel, if it stays in the shared cache
-    outside_l2: float = 0.25  # added to each cycle of the micro-kernel, for blocks far larger than that cache
-    exposed: float = 0.15  # of computing and moving data, how much of the lesser is not hidden behind the greater
+    first_use: float = 0.55  # a vector of a panel, which comes from beyond that cache once for each block of rows
+    row: float = 7  # starting on one, in packing or in the epilogue
+    memory_run: float = 19  # starting on a row of a tensor that is not cached, unless it follows the last
+    evicted_vector: float = 2  # of a tensor whose prefetched rows have pushed each other out of the cache
+    spilled_vector: float = 5  # packing to, or an epilogue from, scratch that is no longer cached
+    in_place_vector: float = 0.5
+    byte: float = 0.12  # that is not cached
+    packed_byte: float = 0.15  # read or written by a packing kernel, if it stays in the shared cache
+    outside_l2: float = 0.09  # added to each cycle of the micro-kernel, for blocks far larger than that cache
+    exposed: float = 0.08  # of computing and moving data, how much of the lesser is not hidden behind the greater
 
 
 @dataclass(frozen=True)

@@ -411,9 +411,9 @@ class Pointer:
             f"call void @llvm.masked.scatter.{value.type.suffix}.v{value.type.lanes}p0({value}, {pointers}, {mask})"
         )
 
-    def prefetch(self, *, to_write: bool = False) -> None:
+    def prefetch(self, *, to_write: bool = False, to_l1: bool = False) -> None:
         """Prefetch this address's cache line. Any address will do: a prefetch never faults."""
-        self.k.write(f"call void @llvm.prefetch.p0({self}, i32 {int(to_write)}, i32 2, i32 1)")
+        self.k.write(f"call void @llvm.prefetch.p0({self}, i32 {int(to_write)}, i32 {3 if to_l1 else 2}, i32 1)")
 
 
 @dataclass(frozen=True)

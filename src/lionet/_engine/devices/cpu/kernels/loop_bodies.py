@@ -11,7 +11,9 @@ from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register
 from lionet._engine.devices.cpu.kernels import elementwise
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, unravel
-from lionet._engine.graph.loop_body import Access, LoopBody, RootOutput, Store, Zero
+from lionet._engine.graph.loop_body import Access, Compute, LoopBody, RootOutput, Store, Zero
+
+LONG_CHAIN = 20  # the cost of an op from which on its instructions mostly wait for each other
 
 Writer: TypeAlias = Callable[[Sequence[Index], Sequence[Register]], None]  # takes an index and the root's results
 
@@ -23,6 +25,11 @@ class At(NamedTuple):
     lanes: int
     mask: Mask = None
     axis: int = -1
+
+
+def has_long_chains(body: LoopBody) -> bool:
+    """Whether it is bound by latency, and so gains from taking two vectors at a time."""
+    return any(isinstance(step, Compute) and step.op.cost >= LONG_CHAIN for step in body.steps)
 
 
 def read(k: Kernel, body: LoopBody, at: At) -> Register:

@@ -8,34 +8,44 @@ from dataclasses import dataclass, replace
 from lionet._engine.core import Shape, dtypes
 from lionet._engine.core.dtypes import LONGEST_SUM
 from lionet._engine.core.layout import dense_strides
-from lionet._engine.core.sizes import opaque
+from lionet._engine.core.sizes import maximum, opaque
 from lionet._engine.devices.cpu.codegen.values import Index, Register
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered, unravel
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 from lionet._engine.graph.loop_body import Access, Compute, LoopBody, RootOutput, Store
-from lionet._engine.ops.reductions import Sum
 
 TASK_CYCLES = 6000  # a smaller task is not worth handing to another thread
 MANY_TASKS = 64
 MAX_TASKS = 256
+FEWEST_TERMS = 32
 
 
-def pointwise(lowered: Lowered, body: LoopBody, order: Sequence[int] | None = None, name: str = "") -> None:
-    """Run `body` at every index, going through the axes in `order`."""
+def pointwise(
+    lowered: Lowered,
+    body: LoopBody,
+    order: Sequence[int] | None = None,
+    name: str = "",
+    fewest_terms: int = FEWEST_TERMS,
+    root_parts: int | None = None,
+) -> None:
+    """Run `body` at every index, going through the axes in `order`. A task sums `fewest_terms` rows, if it can.
+
+    With `root_parts`, the fusion root's result is the sum of as many dense tensors. The last step loads the first.
+    """
     if not body.stores:
         return
     body = _coalesced(body if order is None else body.transposed(*order))
     lanes = lowered.target.lanes(dtypes.float32) if body.size > 1 else 1
-    nest = _LoopNest.of(body, lanes)
+    nest = _LoopNest.of(body, lanes, fewest_terms, 0 if root_parts is None else root_parts)
     flops = body.size * sum(isinstance(step, Compute) for step in body.steps)
     with (
         partial_reductions(lowered, body, nest.parts) as body,
         lowered.kernel(name or _name_of(body), nest.tasks, flops) as k,
     ):
         k.is_generic = True
-        _PointwiseTask(k, body, nest, lanes).emit()
+        _PointwiseTask(k, body, nest, lanes, root_parts).emit()
 
 
 def _name_of(body: LoopBody) -> str:
@@ -76,7 +86,7 @@ class _LoopNest:
     reduces_last: bool
 
     @staticmethod
-    def of(body: LoopBody, lanes: int) -> "_LoopNest":
+    def of(body: LoopBody, lanes: int, fewest_terms: int, root_parts: int) -> "_LoopNest":
         shape = body.shape
         *outer, last = range(len(shape))
         strides = body.reductions[0].target.strides if body.reductions else (1,) * len(shape)
@@ -84,9 +94,16 @@ class _LoopNest:
         kept_length, reduced_length = (math.prod(shape[axis] for axis in axes) for axes in (kept, reduced))
 
         gathers = sum(access.strides[last] not in (0, 1) for access in body.accesses())
-        cycles = body.cost / 2 + 3 * len(body.streams()) + lanes * gathers
+        cycles = body.cost / 2 + 3 * (len(body.streams()) + root_parts) + lanes * gathers
         rows, terms, width = _task_shape(
-            body.size, reduced_length, shape[last], lanes, cycles, bool(gathers and outer), not strides[last]
+            body.size,
+            reduced_length,
+            shape[last],
+            lanes,
+            cycles,
+            bool(gathers and outer),
+            not strides[last],
+            fewest_terms,
         )
         loops = (
             _FlatLoop(kept, kept_length, rows),
@@ -106,7 +123,14 @@ class _LoopNest:
 
 @opaque
 def _task_shape(
-    size: int, reduced: int, last: int, lanes: int, cycles: float, gathers_rows: bool, reduces_last: bool
+    size: int,
+    reduced: int,
+    last: int,
+    lanes: int,
+    cycles: float,
+    gathers_rows: bool,
+    reduces_last: bool,
+    fewest_terms: int,
 ) -> tuple[int, int, int]:
     """How many iterations of each of the three loops a task takes."""
     per_task = max(int(TASK_CYCLES / cycles) * lanes, size // MAX_TASKS, lanes)
@@ -117,18 +141,19 @@ def _task_shape(
         widest = min(per_task, LONGEST_SUM * lanes)
     elif reduced > 1:
         most = max(per_task, size // MANY_TASKS)  # wide strips, since memory is read fastest in order
-        widest = min(max(most // min(reduced, 32), 4 * lanes), 1024)
+        narrowest = 256 if reduced >= 8 * fewest_terms else 4 * lanes  # with many rows, those make the tasks
+        widest = min(max(most // min(reduced, fewest_terms), narrowest), 1024)
     width = round_up(ceil_div(last, ceil_div(last, widest)), lanes)
     longest = max(LONGEST_SUM * lanes // width, 1) if reduces_last else LONGEST_SUM
-    terms = min(max(per_task // width, 1 if reduces_last else 32), longest, reduced)
+    terms = min(max(per_task // width, 1 if reduces_last else fewest_terms), longest, reduced)
     return max(per_task // (width * terms), 1), terms, width
 
 
 class _PointwiseTask:
     """All lengths are arguments, so that a new shape seldom needs new code."""
 
-    def __init__(self, k: Kernel, body: LoopBody, nest: _LoopNest, lanes: int) -> None:
-        self.k, self.body, self.nest, self.lanes = k, body, nest, lanes
+    def __init__(self, k: Kernel, body: LoopBody, nest: _LoopNest, lanes: int, root_parts: int | None) -> None:
+        self.k, self.body, self.nest, self.lanes, self.root_parts = k, body, nest, lanes, root_parts
         loops = (nest.kept, nest.reduced, nest.last)
         counts = [k.argument(loop.pieces) if loop.axes else 1 for loop in loops]
         pieces = k.task_parts(*counts)
@@ -152,8 +177,25 @@ class _PointwiseTask:
         if self.lanes == 1:
             yield At([*index, 0], 1)
             return
-        for start, mask in self.k.vectors(stop - first, self.lanes, self.nest.last.length % self.lanes):
-            yield At([*index, first + start], self.lanes, mask)
+        tail = self.nest.last.length % self.lanes
+        if self.body.reductions:  # whose sums depend on the lanes
+            for start, mask in self.k.vectors(stop - first, self.lanes, tail):
+                yield At([*index, first + start], self.lanes, mask)
+            return
+        # Parts lie far apart, and would evict a cache line before its second vector is read.
+        width = 2 if self.root_parts is not None or loop_bodies.has_long_chains(self.body) else 1
+        for start, lanes, mask in self.k.wide_vectors(stop - first, self.lanes, tail, width):
+            yield At([*index, first + start], lanes, mask)
+
+    def _root_results(self, at: At) -> list[Register]:
+        k, body, first = self.k, self.body, self.body.steps[-1]
+        if self.root_parts is None:
+            return []
+        assert isinstance(first, Access)
+        total = k.variable(loop_bodies.load(k, body, first, at).splat(at.lanes))
+        for part in k.loop(1, k.argument(self.root_parts, key="parts")):
+            total.set(total.get() + loop_bodies.load(k, body, first, at, part * k.argument(body.size, key="size")))
+        return [total.get()]
 
     def emit(self) -> None:
         for kept in self._indices(self.nest.kept, self.kept):
@@ -164,14 +206,14 @@ class _PointwiseTask:
                 loop_bodies.clear(self.k, self.body, at, self.part)
             for reduced in self._indices(self.nest.reduced, self.reduced):
                 for at in self._vectors(kept | reduced):
-                    loop_bodies.write(self.k, self.body, at, part=self.part)
+                    loop_bodies.write(self.k, self.body, at, self._root_results(at), self.part)
 
     def _reduce_in_registers(self, kept: dict[int, Index]) -> None:
         k, body = self.k, self.body
         totals = {each: k.variable(loop_bodies.start_of(k, each, self.lanes)) for each in body.reductions}
         for reduced in self._indices(self.nest.reduced, self.reduced):
             for at in self._vectors(kept | reduced):
-                values = loop_bodies.evaluate(k, body, at)
+                values = loop_bodies.evaluate(k, body, at, self._root_results(at))
                 for each in body.stores:
                     value = values[each.step].splat(self.lanes)
                     if each.reduce:
@@ -215,7 +257,7 @@ def partial_reductions(lowered: Lowered, body: LoopBody, parts: int) -> Iterator
         Store(step, replace(each.target, strides=dense_strides((1, size))), each.reduce if parts > 1 else None)
         for step, each in enumerate(reductions)
     )
-    pointwise(lowered, LoopBody((parts, size), loads, stores), name="reduce partials")
+    pointwise(lowered, LoopBody((parts, size), loads, stores), name="reduce partials", fewest_terms=MAX_TASKS)
 
 
 def for_partial(body: LoopBody, part: int) -> LoopBody:
@@ -240,10 +282,9 @@ def split_sum(lowered: Lowered, epilogue: LoopBody, parts: int) -> Iterator[Loop
 
     Gives the epilogue that stores them, with the part as an extra first axis. The real one follows the block.
     """
-    storing, terms = redirected(lowered, epilogue, (parts, *epilogue.shape))
+    storing, terms = redirected(lowered, epilogue, (maximum(parts, 2), *epilogue.shape))  # so one part needs no guard
     yield storing
 
-    total = lowered.dense_temporary(epilogue.shape, terms.dtype)
-    summing = LoopBody(storing.shape, (terms,)).stored_to(replace(total, strides=(0, *total.strides)), Sum((0,)))
-    pointwise(lowered, summing, name="reduce partials")
-    pointwise(lowered, epilogue.fed_by(total))
+    first_part = replace(terms, strides=terms.strides[1:])
+    summing = replace(epilogue, steps=(*epilogue.steps, first_part))
+    pointwise(lowered, summing, name="sum of parts", root_parts=parts)

@@ -28,6 +28,13 @@ def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     return result
 
 
+def _estrin(x: Register, coefficients: Sequence[float]) -> Register:
+    """The same by one step of Estrin's scheme, which halves the chain of instructions that wait for each other."""
+    k, square = x.k, x * x
+    odd, even = (_polynomial(square, coefficients[first::2]) for first in (1, 0))
+    return k.fma(odd, x, even)
+
+
 def _small_expm1(x: Register) -> Register:
     """Taylor's series, good for |x| up to ln(2) / 2."""
     terms = 7 if x.type.dtype == dtypes.float32 else 13
@@ -63,16 +70,20 @@ def _split_decay(x: Register) -> tuple[Register, Register]:
     return fraction, _two_to_the(exponent, x)
 
 
+def _split_exp2(a: Register, b: Register | float) -> tuple[Register, Register]:
+    """2**(a * b) as 2**fraction * scale, for a product within the exponent's range."""
+    k, (integer, fraction_bits, bias) = a.k, _format_of(a)
+    rounder = 1.5 * 2**fraction_bits + bias
+    shifted = k.fma(a, b, rounder)  # its low bits are the result's biased exponent
+    return k.fma(a, b, rounder - shifted), (shifted.bits_as(integer) << fraction_bits).bits_as(a.type.dtype)
+
+
 def softmax_exp(x: Register) -> Register:
     """exp(x), for x <= 0, in fewer instructions. Its relative error grows with |x|, where softmax's terms are tiny."""
-    k, (integer, fraction_bits, bias) = x.k, _format_of(x)
-    limit, rounder = -bias * math.log(2), 1.5 * 2**fraction_bits + bias
-    x = k.select(x < limit, limit, x)
-    shifted = k.fma(x, 1 / math.log(2), rounder)  # its low bits are the result's biased exponent
-    fraction = k.fma(x, 1 / math.log(2), rounder - shifted)
+    limit = -_format_of(x)[2] * math.log(2)
+    fraction, scale = _split_exp2(x.k.select(x < limit, limit, x), 1 / math.log(2))
     taylor = [math.log(2) ** n / math.factorial(n) for n in range(13)]
-    power = _polynomial(fraction, _EXP2_MINIMAX if x.type.dtype == dtypes.float32 else taylor)
-    return power * (shifted.bits_as(integer) << fraction_bits).bits_as(x.type.dtype)
+    return _polynomial(fraction, _EXP2_MINIMAX if x.type.dtype == dtypes.float32 else taylor) * scale
 
 
 def _decay_minus_one(x: Register) -> Register:
@@ -125,15 +136,23 @@ def erf(x: Register) -> Register:
     k = x.k
     size = k.intrinsic("fabs", x)
     size = k.select(size > _ERF_IS_ONE, _ERF_IS_ONE, size)
-    return k.intrinsic("copysign", _decay_minus_one(size * _polynomial(size, _log_erfc_over_x())), x)
+    fraction, scale = _split_exp2(size, _estrin(size, _log2_erfc_over_x()))
+    return k.intrinsic("copysign", k.fma(_estrin(fraction, _exp2m1_over_x()), fraction * scale, scale - 1), x)
 
 
 @functools.cache
-def _log_erfc_over_x() -> list[float]:
+def _exp2m1_over_x() -> list[float]:
+    """A polynomial for |x| <= 1/2, through Chebyshev's nodes."""
+    fitted = np.polynomial.Chebyshev.interpolate(lambda x: np.expm1(x * math.log(2)) / x, 5, (-0.5, 0.5))
+    return [float(np.float32(each)) for each in fitted.convert(kind=np.polynomial.Polynomial).coef]
+
+
+@functools.cache
+def _log2_erfc_over_x() -> list[float]:
     """A polynomial, fitted so that the relative error of erf is least."""
     x = _ERF_IS_ONE * (1 - np.cos(np.linspace(0, np.pi, 200)[1:])) / 2
     erfc = np.vectorize(math.erfc)(x)
-    fitted = np.polynomial.Polynomial.fit(x, np.log(erfc) / x, 8, w=x * erfc / (1 - erfc))
+    fitted = np.polynomial.Polynomial.fit(x, np.log2(erfc) / x, 8, w=x * erfc / (1 - erfc))
     return [float(np.float32(each)) for each in fitted.convert().coef]
 
 

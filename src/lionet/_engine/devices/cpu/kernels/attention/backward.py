@@ -5,7 +5,9 @@ but only a part of dq. A second kernel adds the parts. Their number depends on t
 same on any number of threads.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from lionet._engine.core import DType
 from lionet._engine.devices.cpu.codegen.units import fma_unit
@@ -20,6 +22,7 @@ from lionet._engine.devices.cpu.kernels.attention.tiles import (
     Tile,
     Tiles,
     block_size,
+    interleaved,
     spans,
 )
 from lionet._engine.devices.cpu.kernels.blocks import Span
@@ -32,6 +35,8 @@ from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.attention import AttentionGrad
 
 MAX_PARTS = 8  # each takes as much memory as dq
+
+_ByRow: TypeAlias = Callable[[Index], Register]
 
 
 def attention_grad(lowered: Lowered, op: AttentionGrad, fusion: Fusion) -> None:
@@ -103,7 +108,7 @@ class _KeyBlock:
 
     def __init__(self, tiles: Tiles, problem: AttentionProblem, fusion: Fusion, keys: Span, dq: Tile) -> None:
         self.k, self.tiles, self.problem, self.keys, self.dq = tiles.k, tiles, problem, keys, dq
-        self.dy, self.means, self.tops, self.normalisers = fusion.operands[:GRADIENT_INPUTS]
+        self.dy, *self.statistics = fusion.operands[:GRADIENT_INPUTS]
         self.scores = Scores(tiles, problem, keys_in_rows=False)
         depth, width = problem.depth, problem.width
         self.depth, self.width = Span(0, depth), Span(0, width)
@@ -128,13 +133,14 @@ class _KeyBlock:
         q, q_t = tiles.as_a(q, queries, self.depth), tiles.as_b(q, queries, self.depth).T
         dy, dy_t = tiles.as_a(dy, queries, self.width), tiles.as_b(dy, queries, self.width).T
         dscores = tiles.new(ROWS, COLUMNS).holding(queries.start, keys.start)
+        statistics = [self._staged(body, queries) for body in self.statistics]
         first_seen, end_seen = k.variable(k.index(keys.stop)), k.variable(k.index(keys.start))
         for panel in spans(k, keys.start, k.min(keys.stop, queries.stop) if problem.op.causal else keys.stop, tiles.nr):
             seen = self.scores.visible(queries, panel)
             with k.when(k.index(seen.length) > 0):
                 weights = self.scores.compute(q, self.k_t, queries, seen, panel)
                 tiles.multiply(dy, self.v_t, dscores, seen, self.width, panel.start)
-                self._through_softmax(weights, dscores, seen, panel)
+                self._through_softmax(weights, dscores, statistics, seen, panel)
                 whole = Span(panel.start, tiles.nr)  # a causal panel may end early, and the keys after it need zeros
                 for_dv, for_dk = tiles.as_b(weights, seen, whole), tiles.as_b(dscores, seen, whole)
                 tiles.add_weighted(dy_t, for_dv, self.dv_t, self.width, seen, panel.start, non_finite=non_finite_dy)
@@ -146,20 +152,40 @@ class _KeyBlock:
 
         terms = Span(first_seen.get(), end_seen.get() - first_seen.get())
         with k.when(k.index(terms.length) > 0):
-            for_dq = tiles.as_a(dscores, queries, terms)
-            for column in k.loop(0, problem.depth, tiles.nr):
-                tiles.add_weighted(for_dq, self.k_for_dq, self.dq, queries, terms, column, non_finite=self.non_finite_k)
+            self._add_to_dq(tiles.as_a(dscores, queries, terms), queries, terms)
 
-    def _through_softmax(self, scores: Tile, dweights: Tile, queries: Span, panel: Span) -> None:
+    def _add_to_dq(self, dscores: Tile, queries: Span, keys: Span) -> None:
+        """Under a causal mask, a few rows at a time leave out the keys after them."""
+        k, tiles, is_causal = self.k, self.tiles, self.problem.op.causal
+        for rows in spans(k, queries.start, queries.stop, MR_MULTIPLE) if is_causal else [queries]:
+            terms = Span(keys.start, k.min(keys.stop, rows.stop) - keys.start) if is_causal else keys
+            with k.when(k.index(terms.length) > 0):
+                for column in k.loop(0, self.problem.depth, tiles.nr):
+                    tiles.add_weighted(
+                        dscores, self.k_for_dq, self.dq, rows, terms, column, non_finite=self.non_finite_k
+                    )
+
+    def _staged(self, body: LoopBody, queries: Span) -> _ByRow:
+        """A number for each query, copied to where it takes no arithmetic to find."""
+        numbers = self.tiles.new(1, ROWS + 1).holding(0, queries.start)
+        for query in self.k.loop(queries.start, queries.stop):
+            numbers.at(0, query).store(self.tiles.read(body, query))
+        return lambda query: numbers.at(0, query).load()
+
+    def _through_softmax(
+        self, scores: Tile, dweights: Tile, statistics: list[_ByRow], queries: Span, panel: Span
+    ) -> None:
         """In place, the scores become the weights after dropout, and the gradient of those that of the scores."""
         k, tiles = self.k, self.tiles
-        for query in k.loop(queries.start, queries.stop):
-            mean, top, normaliser = (tiles.read(body, query) for body in (self.means, self.tops, self.normalisers))
-            score, gradient = scores.at(query, panel.start), dweights.at(query, panel.start)
-            weight = softmax_exp(_at_most_zero(score.load(tiles.nr) - top)) * normaliser
-            dweight = self.scores.dropped(gradient.load(tiles.nr), query, panel.start)
-            score.store(self.scores.dropped(weight, query, panel.start))
-            gradient.store(k.select(weight.equals(0), 0, weight * (dweight - mean)))
+        column, nr, (means, tops, normalisers) = panel.start, tiles.nr, statistics
+        for pair in tiles.row_pairs(queries, panel, (self.problem.q, self.dy)):
+            shifted = [_at_most_zero(scores.at(row, column).load(nr) - tops(row)) for row in pair]
+            gradients = [dweights.at(row, column).load(nr) for row in pair]
+            for query, power, gradient in zip(pair, interleaved(softmax_exp, *shifted), gradients, strict=True):
+                weight = power * normalisers(query)
+                centred = self.scores.dropped(gradient, query, column) - means(query)
+                scores.at(query, column).store(self.scores.dropped(weight, query, column))
+                dweights.at(query, column).store(k.select(weight.equals(0), 0, weight * centred))
 
     def finish(self, dk: LoopBody, dv: LoopBody) -> None:
         results = (self.dk_t, self.k_rows, dk, self.scores.remaining_scale), (self.dv_t, self.v_rows, dv, 1)

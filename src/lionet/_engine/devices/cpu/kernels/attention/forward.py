@@ -10,7 +10,15 @@ from lionet._engine.devices.cpu.kernels.attention.decode import attend_one_query
 from lionet._engine.devices.cpu.kernels.attention.online_softmax import normaliser_for, raised, shift_for
 from lionet._engine.devices.cpu.kernels.attention.problem import WANTED_TASKS, AttentionProblem
 from lionet._engine.devices.cpu.kernels.attention.scores import Scores
-from lionet._engine.devices.cpu.kernels.attention.tiles import COLUMNS, ROWS, Tile, Tiles, block_size, spans
+from lionet._engine.devices.cpu.kernels.attention.tiles import (
+    COLUMNS,
+    ROWS,
+    Tile,
+    Tiles,
+    block_size,
+    interleaved,
+    spans,
+)
 from lionet._engine.devices.cpu.kernels.blocks import Span
 from lionet._engine.devices.cpu.kernels.lowered import Lowered
 from lionet._engine.devices.cpu.kernels.transcendental import softmax_exp
@@ -80,10 +88,12 @@ class _QueryBlock:
         for key in k.loop(keys.start, keys.stop):
             top.set(raised(top.get(), scores.at(key, column).load(nr)))
         shift = shift_for(top.get())
-        for key in k.loop(keys.start, keys.stop):
-            weight = softmax_exp(scores.at(key, column).load(nr) - shift)
-            total.set(total.get() + weight)
-            scores.at(key, column).store(self.scores.dropped(weight, key, column))
+        scores.at(keys.stop, column).store(self.tiles.vector(-math.inf, nr))  # an odd last key's partner
+        for pair in self.tiles.row_pairs(keys, panel, (self.problem.k, self.problem.v)):
+            weights = interleaved(softmax_exp, *(scores.at(key, column).load(nr) - shift for key in pair))
+            total.set(total.get() + (weights[0] + weights[1]))
+            for key, weight in zip(pair, weights, strict=True):
+                scores.at(key, column).store(self.scores.dropped(weight, key, column))
 
         factor = softmax_exp(old_top - shift)
         self.top.at(0, column).store(top.get())

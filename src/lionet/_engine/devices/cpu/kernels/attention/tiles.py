@@ -9,11 +9,12 @@ Tiles hold numbers of the working type. For a bfloat16 unit, each operand of a p
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
+from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.units import Unit
 from lionet._engine.devices.cpu.codegen.values import INT16, Index, IRType, Number, Pointer, Register
 from lionet._engine.devices.cpu.kernels import bfloat16, loop_bodies
@@ -26,7 +27,7 @@ from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 from lionet._engine.graph.loop_body import LoopBody
 
-ROWS = 4 * MR_MULTIPLE
+ROWS = 6 * MR_MULTIPLE
 COLUMNS = 256
 FEWEST_COLUMNS = 64  # for which packing the rows pays
 PANEL_VECTORS = 2
@@ -44,6 +45,13 @@ def spans(k: Kernel, start: Index, stop: Index, size: Index, step: Index | None 
     """A loop over pieces of `size` positions, of which the last may be shorter."""
     for first in k.loop(start, stop, size if step is None else step):
         yield Span(first, k.min(stop - first, size))
+
+
+def interleaved(function: Callable[[Register], Register], first: Register, second: Register) -> list[Register]:
+    """An element-wise function of two vectors, with their instructions in turns. That hides their latency."""
+    lanes = first.type.lanes
+    both = function(first.shuffled(second, range(2 * lanes)))
+    return [both.shuffled(both, range(start, start + lanes)) for start in (0, lanes)]
 
 
 class Tile(NamedTuple):
@@ -128,6 +136,15 @@ class Tiles:
         *batch, row, column = at.start
         loop_bodies.prefetch(self.k, body, at._replace(start=[*batch, row + PREFETCH_ROWS, column]))
         return loop_bodies.read(self.k, body, at)
+
+    def row_pairs(self, rows: Span, panel: Span, upcoming: Iterable[LoopBody]) -> Iterator[tuple[Index, Index]]:
+        """A loop over two rows at a time, which may overrun. Each panel's prefetches a share of the next tiles."""
+        turn = panel.start // self.nr
+        for row in self.k.loop(rows.start, rows.stop, 2):
+            for body in upcoming:
+                column = turn // 2 * (CACHE_LINE // body.dtype.itemsize) % max(body.shape[-1], 1)
+                loop_bodies.prefetch(self.k, body, At([*self.batch, row + (ROWS + turn % 2), column], 1))
+            yield row, row + 1
 
     def unpack(self, tile: Tile, output: LoopBody, rows: Span, scale: Number = 1) -> None:
         for row, column, at in self.elements(rows, Span(0, output.shape[-1])):

@@ -29,6 +29,7 @@ MIN_SPARSE_LENGTH = 32  # of M and K: with fewer rows or terms, loading B and st
 KC_STEPS = 128  # of the micro-kernel in one call: over the benchmarks' GEMMs, within 1% of the cost model's best
 MAX_KEPT_BYTES = 16 << 20  # of one weight after Winograd's transform, if the GEMM has the rows to do without
 AMORTISING_ROWS = 64  # with so many, transforming a weight takes about as long as fetching the result from memory
+MIN_COARSE_K = 2 * KC_STEPS
 BLOCKING_RANGE = 32  # a generic kernel's blocks serve GEMMs of up to this many times more, or less, work
 
 
@@ -43,6 +44,7 @@ class Blocking:
     b: PackMode
     row_affinity: bool = False  # whether a task takes all the columns of its rows
     skips_zeros: bool = False  # whether blocks of A with many zeros go to the sparse micro-kernel
+    skips_zero_rows: bool = False  # whether the dense one leaves out A's rows of zeros
 
 
 @opaque
@@ -78,7 +80,7 @@ def choose(problem: GemmProblem, threads: int) -> Blocking:
     guard_range(problem.macs, example.macs // BLOCKING_RANGE, example.macs * BLOCKING_RANGE)
     candidates = _candidates(example, [example_of((kc, split_k))])
     threads = threads if example.macs >= MIN_PARALLEL_MACS else 1
-    may_have_affinity = is_static(problem.m) and split_k == 1 and threads > 1
+    may_have_affinity = is_static(problem.m) and not problem.trans_a and split_k == 1 and threads > 1
     rows = _affinity_rows(example, threads) if may_have_affinity else None
     if rows is None:
         cycles = CostModel(example, candidates).cycles(threads)
@@ -89,10 +91,9 @@ def choose(problem: GemmProblem, threads: int) -> Blocking:
     chosen = Candidates(*(int(np.broadcast_to(each, cycles.shape)[best]) for each in candidates))
     mc = chosen.mc if is_static(problem.m) else _mc_for_any_m(problem, chosen.mc)
     nc = chosen.nc if is_static(problem.n) else round_up(chosen.nc, chosen.nr_vectors * problem.lanes)
-    modes = PackMode(chosen.a), PackMode(chosen.b)
-    return Blocking(
-        mc, nc, chosen.nr_vectors, kc, split_k, *modes, row_affinity=rows is not None, skips_zeros=example.sparse_a
-    )
+    a, b = PackMode(chosen.a), PackMode(chosen.b)
+    skips_zero_rows = problem.may_have_zero_rows and example.macs > MIN_SPARSE_MACS and b is not PackMode.IN_PLACE
+    return Blocking(mc, nc, chosen.nr_vectors, kc, split_k, a, b, rows is not None, example.sparse_a, skips_zero_rows)
 
 
 def _may_skip_zeros(problem: GemmProblem) -> bool:
@@ -154,7 +155,19 @@ def _packed(problem: GemmProblem) -> GemmProblem:
 @opaque
 def _kc_and_split(problem: GemmProblem) -> tuple[int, int]:
     k_options = _k_candidates(problem)
-    return k_options[0] if len(k_options) == 1 else _k_blocking(_packed(problem))[1:]
+    if len(k_options) == 1:
+        return k_options[0]
+    is_coarse = problem.trans_a and problem.planes == 1 and problem.k > MIN_COARSE_K
+    kc, split_k = _k_blocking(_packed(_with_coarse_k(problem) if is_coarse else problem))[1:]
+    return min(k_options, key=lambda option: (abs(math.log(option[1] / split_k)), abs(option[0] - kc)))
+
+
+def _with_coarse_k(problem: GemmProblem) -> GemmProblem:
+    """A weight's gradient has another K for each batch shape. Those that are close share one run of the cost model."""
+    step = 1 << problem.k.bit_length() - 2
+    k = (problem.k + step // 2) // step * step
+    a, b = (replace(operand, nbytes=operand.nbytes // problem.k * k) for operand in (problem.a, problem.b))
+    return replace(problem, k=k, a=a, b=b)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -50,6 +50,7 @@ class GemmProblem:
     in_loop: bool = False
     repacks_weights: bool = False  # whether each task packs B although it is invariant, to save memory
     sparse_a: bool = False  # whether many of A's elements are likely to be zeros
+    may_have_zero_rows: bool = False
 
     @property
     def itemsize(self) -> int:
@@ -170,13 +171,17 @@ class CostModel:
         return p.k / unit.interleave * step + self.k_blocks * calls
 
     def _sparse_micro_kernel(self) -> Any:
-        """It is bound by its loads, one for each FMA and one for the element of A, or by the unit's latency."""
+        """It is bound by its FMAs, each of which loads a vector of B, or by the unit's latency."""
         p, cand, unit = self.problem, self.candidates, self.problem.unit
         panels = np.ceil(cand.nc / (cand.nr_vectors * p.lanes))
         tiles = self.n_blocks * np.ceil(panels / (max_tile_vectors(p.target) // cand.nr_vectors))
-        term = np.maximum((self.vectors + tiles) * unit.cycles, tiles * unit.latency)
+        term = np.maximum(self.vectors * unit.cycles, tiles * unit.latency)
+        slice_bytes = np.ceil(self.vectors / tiles) * SLICE * p.target.vector_bytes
+        term = term + self.vectors * self.costs.sparse_outside_l1 * np.maximum(
+            2 * slice_bytes / p.target.l1_bytes - 1, 0
+        )
         per_slice = self.costs.call / 2 * tiles + self.costs.sparse_sum * self.vectors
-        masks = p.k / p.lanes * self.n_blocks * self.costs.mask
+        masks = p.k / p.lanes * self.n_blocks * self.costs.mask * (2 if p.trans_a else 1)
         row = p.k * DENSITY * term + self.k_blocks * np.ceil(cand.kc / SLICE) * per_slice + masks
         return p.m * row + self.costs.first_use * self.m_blocks * self.vectors * p.k
 
@@ -190,18 +195,24 @@ class CostModel:
         p, cand = self.problem, self.candidates
         if p.trans_a:
             rows, vectors = p.k * self.m_blocks, np.ceil(cand.mc / p.lanes)
+            strided = self._strided(p.a, (p.k, p.m), cand.kc, cand.mc)
         else:
             rows, vectors = p.m * self.k_blocks, ceil_div(p.k, p.lanes) / self.k_blocks
+            strided = self._strided(p.a, (p.m, p.k), cand.mc, cand.kc)
         fraction = cand.mc / p.m if p.m >= p.n else 1
-        return self._operand(p.a, cand.a, rows, vectors, self.n_blocks, fraction)
+        return self._operand(p.a, cand.a, rows, vectors, self.n_blocks, fraction, strided)
 
     def _b(self) -> _Cost:
         p, cand = self.problem, self.candidates
         rows, vectors = p.k * self.n_blocks, self.vectors / self.n_blocks
         fraction = 1 if p.m >= p.n else cand.nc / p.n
-        return self._operand(p.b, cand.b, rows, vectors, self.m_blocks, fraction)
+        return self._operand(
+            p.b, cand.b, rows, vectors, self.m_blocks, fraction, self._strided(p.b, (p.k, p.n), cand.kc, cand.nc)
+        )
 
-    def _operand(self, operand: OperandInfo, mode: Any, rows: Any, vectors: Any, uses: Any, fraction: Any) -> _Cost:
+    def _operand(
+        self, operand: OperandInfo, mode: Any, rows: Any, vectors: Any, uses: Any, fraction: Any, strided: Any
+    ) -> _Cost:
         """The blocks of a plane have `rows` of `vectors`. Between two `uses` of one, a `fraction` of all is read."""
         p = self.problem
         is_packed, is_prepacked, is_in_place = (mode == each for each in PackMode)
@@ -213,6 +224,7 @@ class CostModel:
         packing = all_vectors * operand.cycles + starts * self.costs.row
         per_use = is_packed * (packing + all_vectors * spilled * self.costs.spilled_vector)
         per_use = per_use + is_in_place * all_vectors * self.costs.in_place_vector
+        per_use = per_use + (1 - is_prepacked) * strided
 
         packed = all_vectors * p.lanes * p.operand_itemsize
         nbytes = np.where(is_prepacked, packed, operand.nbytes)
@@ -228,10 +240,24 @@ class CostModel:
             prepacking = KEPT_BYTE_CYCLES * np.maximum(packed - operand.nbytes, 0) if p.planes > 1 else 0
         return _Cost(uses * per_use, moved * self.costs.byte, is_prepacked * prepacking)
 
+    def _strided(self, operand: OperandInfo, shape: tuple[int, int], height: Any, width: Any) -> Any:
+        """What one pass over a matrix of this `shape` loses by going through it in blocks, if it is not cached.
+
+        Their rows are short runs of memory. Those that lie a power of two apart share few sets of the cache.
+        """
+        p, (rows, columns) = self.problem, shape
+        vectors = operand.nbytes / p.target.vector_bytes
+        runs = vectors * p.lanes / width * (width < columns)
+        column_bytes = operand.nbytes / (p.matrices * rows * columns)  # in all the tensors that it is made from
+        occupied = height * np.maximum(columns & -columns, width) * column_bytes / p.target.l2_bytes
+        cycles = runs * self.costs.memory_run + vectors * np.clip(occupied - 0.5, 0, 1) * self.costs.evicted_vector
+        return cycles * operand.nbytes / (operand.nbytes + SHARED_CACHE_BYTES)
+
     def _c(self) -> _Cost:
         p, split_k = self.problem, self.candidates.split_k
         vectors, rows = p.matrices * p.m * self.vectors, p.matrices * p.m * self.n_blocks
         epilogue = vectors * (p.c.cycles + self.spilled * self.costs.spilled_vector) + rows * self.costs.row
+        epilogue = epilogue + self._strided(p.c, (p.m, p.n), self.candidates.mc, self.candidates.nc)
         sums = vectors * p.target.vector_bytes * self.k_blocks * self.spilled
         partials = split_k * p.batches * p.m * p.n * p.itemsize * min(p.planes, 9)
         reduction = 2 * partials * self.costs.byte + 3 * self.costs.launch

@@ -89,13 +89,14 @@ class GemmDesc:
             lowered.target,
             self.in_loop,
             sparse_a=self.sparse_a,
+            may_have_zero_rows=self.may_have_zero_rows,
         )
 
     def _a_allows_in_place(self, unit: Unit) -> bool:
         strides = self.a.in_place_strides()
         is_fixed = strides is not None and is_static(self.c.rows, *strides)  # or tiles would reach past its end
-        if self.sparse_a and strides is not None and strides[1] != 1:  # its zeros are found a vector at a time
-            return False
+        if (self.sparse_a or self.may_have_zero_rows) and strides is not None and strides[1] != 1:
+            return False  # its zeros are found a vector at a time
         return strides is not None and is_fixed and _reads_in_place(unit, self.a, strides[0 if self.trans_a else 1])
 
     def _b_allows_in_place(self, unit: Unit) -> bool:
@@ -123,7 +124,8 @@ def lower_gemm(lowered: Lowered, candidates: list[GemmDesc], flops: int) -> None
     choices = [(gemm, gemm.problem(lowered, unit)) for gemm in candidates for unit in gemm.units(lowered)]
     gemm, problem = choices[blocking.fastest(*(problem for _, problem in choices)) if len(choices) > 1 else 0]
     blocks = blocking.choose(problem, lowered.options.threads)
-    if blocks.split_k > 1:
+    # A generic kernel that splits K also serves the shapes that do not, unless its reductions would add otherwise.
+    if (example_of(blocks.split_k) > 1 and not gemm.c.body.reductions) or blocks.split_k > 1:
         with split_sum(lowered, gemm.c.body, blocks.split_k) as terms:
             c = gemm.c.with_body(terms.reshaped(terms.shape[0] * terms.shape[1], *terms.shape[2:]))
             _GemmKernel(lowered, replace(gemm, c=c), problem, blocks).emit(flops)
@@ -189,15 +191,9 @@ class _GemmKernel:
             self.b,
             self.acc,
             self._prefetch_bytes(),
-            self._skips_zero_rows(),
         )
         self.dense = DenseMacroKernel(blocked)
         self.sparse = SparseMacroKernel(blocked) if blocks.skips_zeros else None
-
-    def _skips_zero_rows(self) -> bool:
-        is_contiguous = self.a.mode is not PackMode.IN_PLACE or self.a.strides[1] == 1
-        is_large = example_of(self.problem).macs > blocking.MIN_SPARSE_MACS
-        return self.gemm.may_have_zero_rows and is_large and is_contiguous and self.b.mode is not PackMode.IN_PLACE
 
     def emit(self, flops: int) -> None:
         gemm, problem, blocks = self.gemm, self.problem, self.blocks

@@ -11,7 +11,6 @@ from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Pointer, Register
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition
-from lionet._engine.devices.cpu.kernels.gemm import zero_rows
 from lionet._engine.devices.cpu.kernels.gemm.blocking import Blocking, max_kc
 from lionet._engine.devices.cpu.kernels.gemm.cost_model import GemmProblem
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import UNROLL, MicroKernel, PrefetchRate, mr_by_width
@@ -23,11 +22,13 @@ from lionet._engine.devices.cpu.kernels.gemm.sparse_microkernel import (
     SparseMicroKernel,
     max_tile_vectors,
 )
+from lionet._engine.devices.cpu.kernels.gemm.zero_rows import ZeroRowSearch
 from lionet._engine.devices.cpu.kernels.lowered import Kernel
 from lionet._engine.devices.planned.rounding import ceil_div
 
 MAX_PREFETCHES = 3  # from one source, in one iteration of the micro-kernel
 MAX_SPARSE_PREFETCHES = 12  # its iterations are longer
+L1_WAY_BYTES = 4096
 MAX_DENSITY = 0.75  # with a greater share of nonzeros, the dense micro-kernel is faster
 SAMPLED_ROWS = 4  # of a block of A, to estimate that share
 
@@ -45,7 +46,6 @@ class BlockedGemm:
     b: OperandPacker
     acc: BlockLayout
     prefetch_bytes: tuple[float, ...]
-    skips_zero_rows: bool
 
     @property
     def a_strides(self) -> tuple[int, int]:
@@ -87,9 +87,18 @@ class DenseMacroKernel:
         self.max_iterations = self.iterations if is_static(blocks.kc) else max_kc(problem) // step
         self.prefetch_rate = gemm.prefetch_rate(self.calls * self.iterations, MAX_PREFETCHES)
 
+    @property
+    def _prefetches_tiles(self) -> bool:
+        """With more rows it costs what it saves. Rows that share a set of the cache would evict each other."""
+        problem = self.gemm.problem
+        shares_sets = self.gemm.a_strides[0] * problem.operand_itemsize % L1_WAY_BYTES == 0
+        return self.mr <= UNROLL and not problem.trans_a and not shares_sets
+
     def multiply(self, k: Kernel, product: BlockProduct) -> None:
         gemm, planes = self.gemm, self.gemm.problem.planes
-        terms_of, gaps = self._skipping_zero_rows(k, product) if gemm.skips_zero_rows else (lambda _: product.kc, ())
+        terms_of, gaps = (
+            self._skipping_zero_rows(k, product) if gemm.blocks.skips_zero_rows else (lambda _: product.kc, [])
+        )
         calls = k.variable(k.index(0))
         for plane in k.loop(planes):
             next_a, next_b = product.upcoming(plane)
@@ -113,31 +122,34 @@ class DenseMacroKernel:
                         *gaps,
                     )
 
-    def _skipping_zero_rows(
-        self, k: Kernel, product: BlockProduct
-    ) -> tuple[Callable[[Index], Index], tuple[Pointer | Register, ...]]:
-        """The micro-kernel's `kc` for the tile at a row, and its arguments for the gaps along K."""
-        problem, blocks = self.gemm.problem, self.gemm.blocks
+    def _skipping_zero_rows(self, k: Kernel, product: BlockProduct) -> tuple[Callable[[Index], Index], list[Pointer]]:
+        """The micro-kernel's `kc` for the tile at a row, and its argument for the gaps along K, if it takes one."""
+        gemm, problem, b = self.gemm, self.gemm.problem, self.gemm.b.layout
         if problem.trans_a:
-            rows, columns, most, group = product.kc, product.rows, blocks.kc, UNROLL * problem.unit.interleave
+            rows, columns, most, group = product.kc, product.rows, gemm.blocks.kc, UNROLL * problem.unit.interleave
         else:
-            rows, columns, most, group = product.rows, product.kc, blocks.mc, self.mr
-        marks = k.scratch(ceil_div(most, group), dtypes.int64)
-        has_zero_rows = zero_rows.mark_nonzero_groups(k, marks, product.a, rows, columns, group, problem.lanes)
-        with (
-            k.when(has_zero_rows),
-            k.when(zero_rows.may_not_be_finite(k, product.b, product.kc, product.columns, self.nr, problem.lanes)),
-        ):
-            for first in k.loop(0, rows, group):
-                (marks + first // group).store(1)
+            rows, columns, most, group = product.rows, product.kc, gemm.blocks.mc, self.mr
+        marks, runs = (k.scratch(ceil_div(most, group) + 2, dtypes.int64) for _ in range(2))
+        search = ZeroRowSearch(gemm.a.dtype, problem.lanes, group, product.a.interleave)
+        panel_size = (product.kc + b.interleave - 1) // b.interleave * b.interleave * self.nr
+        k.call(
+            k.argument(gemm.compiler.add(search.text(), "the search for rows of zeros")),
+            product.a(0, 0, 0),
+            *map(k.index, (gemm.a.strides[0], rows, columns)),
+            product.b(0, 0, 0),
+            *map(k.index, (b.rows * b.row_stride, panel_size, (product.columns + self.nr - 1) // self.nr)),
+            marks,
+            runs,
+        )
         if problem.trans_a:
-            return lambda _: product.kc, (marks, zero_rows.list_marked(k, marks, rows // group))
-        return lambda row: (marks + row // group).load() * product.kc, ()
+            return lambda _: product.kc, [runs]
+        return lambda row: (marks + row // group).load() * product.kc, []
 
     def _micro_kernel(self, k: Kernel, m_left: Index, n_left: Index) -> Register:
         """The address of the largest micro-kernel that fits. Each remainder that can come up has its own."""
         gemm, unit, lanes = self.gemm, self.gemm.problem.unit, self.gemm.problem.lanes
-        access = gemm.a_strides, gemm.b.strides[0], self.prefetch_rate, gemm.skips_zero_rows and gemm.problem.trans_a
+        has_gaps = gemm.blocks.skips_zero_rows and gemm.problem.trans_a
+        access = gemm.a_strides, gemm.b.strides[0], self.prefetch_rate, has_gaps, self._prefetches_tiles
         address, heights = None, gemm.m_range.pieces(self.mr)
         widths = sorted({ceil_div(columns, lanes) for columns in gemm.n_range.pieces(self.nr)})
         for vectors in widths:

@@ -40,11 +40,11 @@ class PrefetchRate(NamedTuple):
 class MicroKernel:
     """C = A x B, or C += A x B.
 
-    void (a, b, c, ldc, kc, accumulate, to_read, to_write, next_a, next_b[, listed, count])
+    void (a, b, c, ldc, kc, accumulate, to_read, to_write, next_a, next_b[, runs])
 
     The unit gives the types and the interleave of K. If it takes pairs, the two terms of one lie side by side in A and
     in B. Where `kc` is odd, the other half of A's last pair is not read, and that of B's may hold anything.
-    With `has_gaps`, its unrolled loop does only the `count` iterations that are `listed`.
+    With `has_gaps`, its unrolled loop does only the iterations in the `runs` that a `ZeroRowSearch` has listed.
     """
 
     unit: Unit
@@ -55,6 +55,7 @@ class MicroKernel:
     b_stride: int  # along K
     prefetch_rate: PrefetchRate
     has_gaps: bool = False
+    prefetches_tiles: bool = False  # its own of C, and the next one's rows of A, into the first-level cache
 
     @functools.cache  # noqa: B019  (there are few of them, and they are meant to stay)
     def text(self) -> str:
@@ -81,14 +82,19 @@ class MicroKernel:
                     tile[row, vector].set(unit.multiply_add(column, element, tile[row, vector].get()))
 
         unrolled, paired = UNROLL * interleave, kc - kc % interleave
-        listed = k.pointer_parameter(dtypes.int64) if self.has_gaps else None
-        for iteration in k.loop(k.integer_parameter() if listed else kc // unrolled):
-            start = ((listed + iteration).load() if listed else iteration) * unrolled
+        pointers = {(row, vector): c + row * ldc + vector * self.lanes for row, vector in tile}
+        for row in range(self.mr) if self.prefetches_tiles else ():
+            for vector in {0, self.nr_vectors - 1}:
+                pointers[row, vector].prefetch(to_l1=True)
+        for iteration in _iterations_in_runs(k) if self.has_gaps else k.loop(kc // unrolled):
+            start = iteration * unrolled
             entries = [each + iteration * count for each, count in zip(lists, self.prefetch_rate[:2], strict=True)]
             lines = lines_to_prefetch(k, self.prefetch_rate, iteration, entries, ahead)
             for step in range(UNROLL):
                 for line, to_write in lines[step::UNROLL]:
                     line.prefetch(to_write=to_write)
+                if self.prefetches_tiles and step < self.mr:
+                    (a + start * k_stride + (self.mr + step) * row_stride).prefetch(to_l1=True)
                 update(start, step * interleave)
         for first in k.loop(kc - kc % unrolled, paired, interleave):
             update(first, 0)
@@ -97,13 +103,19 @@ class MicroKernel:
                 update(k.pinned(paired), 0, is_half=True)
 
         # Adding at the end, rather than starting from C, keeps long sums accurate.
-        pointers = {(row, vector): c + row * ldc + vector * self.lanes for row, vector in tile}
         with k.when(accumulate.differs(0)):
             for key, pointer in pointers.items():
                 tile[key].set(tile[key].get() + pointer.load(self.lanes))
         for key, pointer in pointers.items():
             pointer.store(tile[key].get())
         return k.text()
+
+
+def _iterations_in_runs(k: IRBuilder) -> Iterator[Index]:
+    """A loop within each run. To look up every iteration in a list would delay its loads."""
+    runs = k.pointer_parameter(dtypes.int64)
+    for run in k.loop(runs.load()):
+        yield from k.loop((runs + 2 * run + 1).load(), (runs + 2 * run + 2).load())
 
 
 def lines_to_prefetch(

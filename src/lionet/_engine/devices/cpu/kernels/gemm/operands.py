@@ -212,13 +212,14 @@ class Matrix(GemmOperand, GemmOutput):
     ) -> None:
         if naive:
             self._fix_non_finite(k, batch, rows, columns, acc, naive)
+        width = 2 if loop_bodies.has_long_chains(self.body) else 1
         for first, count in self._row_groups(k, rows):
             indices = [self._index(batch, rows.start + first + row) for row in range(count)]
-            for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
-                origin = At([*indices[0], columns.start + column], self.lanes, mask)
+            for column, lanes, mask in k.wide_vectors(columns.length, self.lanes, columns.tail, width):
+                origin = At([*indices[0], columns.start + column], lanes, mask)
                 with loop_bodies.writing(k, self.body, origin, (rows.start + first) // part_rows) as write:
                     for row, index in enumerate(indices):
-                        write([*index, columns.start + column], [acc(0, first + row, column).load(self.lanes)])
+                        write([*index, columns.start + column], [acc(0, first + row, column).load(lanes)])
 
     def _fix_non_finite(
         self, k: Kernel, batch: Index, rows: Span, columns: Span, acc: BlockView, naive: NaiveDot

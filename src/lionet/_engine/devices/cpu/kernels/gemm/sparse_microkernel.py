@@ -11,6 +11,8 @@ import functools
 import operator
 from dataclasses import dataclass
 
+import numpy as np
+
 from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target
@@ -60,10 +62,10 @@ class NonzeroMasks:
 
         def half_masks(first: Index, row: Index, inside: Mask) -> Register:
             bits = k.variable(k.constant(0, IRType.of(dtypes.int32, lanes)))
-            for term in k.loop(first, k.min(first + half, kc)):
-                is_nonzero = a.moved(row, term * self.a_strides[1]).load(lanes, inside).differs(0)
-                bit = (k.index(1) << term - first).converted("trunc", dtypes.int32)
-                bits.set(bits.get() | bit.splat(lanes).or_zero(is_nonzero))
+            last = k.min(first + half, kc) - 1
+            for step in k.loop(last + 1 - first):  # backwards, so that each term is shifted up to its place
+                is_nonzero = a.moved(row, (last - step) * self.a_strides[1]).load(lanes, inside).differs(0)
+                bits.set((bits.get() << 1) - is_nonzero.converted("sext", dtypes.int32))
             return bits.get().converted("zext", dtypes.int64)
 
         for first in k.loop(0, kc, SLICE):
@@ -103,19 +105,21 @@ class SparseMicroKernel:
 
         for first in k.loop(0, kc, SLICE):
             terms, b_slice = k.min(kc - first, SLICE), b + first * (self.panel_vectors * self.lanes)
-            every_term = k.index(-1).binary("lshr", SLICE - terms)
-            required = k.select(self._is_finite(k, b_slice, terms), 0, every_term)
+            # The first row skips no term, so its sums show whether the slice of B is finite.
+            required = k.variable(k.index(-1).binary("lshr", SLICE - terms))
             for row in k.loop(rows):
                 iteration = k.index(first // SLICE * rows + row)
                 entries = [each + (iteration * step >> FRACTION_BITS) for each, step in zip(lists, steps, strict=True)]
-                for line, to_write in lines_to_prefetch(k, self.prefetch_rate, iteration, entries, ahead):
-                    line.prefetch(to_write=to_write)
+                self._prefetch(k, iteration, entries, ahead, has_writes=steps[1] > 0)
                 tile, waiting, c_row = self._zeros(k), carried + row * (self.vectors * self.lanes), c + row * ldc
                 with k.when(k.index(first) > 0):
                     for total, pointer in zip(tile, self._vectors_at(waiting), strict=True):
                         total.set(pointer.load(self.lanes))
                 a_row = a.moved(first * k_stride, row * row_stride)
-                self._add_terms(k, tile, a_row, b_slice, (masks + iteration).load() | required)
+                self._add_terms(k, tile, a_row, b_slice, (masks + iteration).load() | required.get(), rows >> 62)
+                with k.when(k.index(row).equals(0), unlikely=True):
+                    sums = functools.reduce(operator.add, (total.get() for total in tile))
+                    required.set(required.get().or_zero((~sums.is_finite()).any()))
                 is_last = kc <= first + SLICE
                 with k.when(is_last & accumulate.differs(0)):
                     for total, pointer in zip(tile, self._vectors_at(c_row), strict=True):
@@ -124,6 +128,16 @@ class SparseMicroKernel:
                 for total, pointer in zip(tile, self._vectors_at(target), strict=True):
                     pointer.store(total.get())
         return k.text()
+
+    def _prefetch(
+        self, k: IRBuilder, iteration: Index, entries: list[Pointer], ahead: list[Pointer], has_writes: Register
+    ) -> None:
+        """A prefetch takes the place of a load. Only the last block along K has lines that will be written."""
+        rate = self.prefetch_rate
+        for part, condition in ((rate._replace(to_write=0), None), (PrefetchRate(0, rate.to_write, 0, 0), has_writes)):
+            with k.when(condition):
+                for line, to_write in lines_to_prefetch(k, part, iteration, entries, ahead):
+                    line.prefetch(to_write=to_write)
 
     def _zeros(self, k: IRBuilder) -> list[Variable]:
         return [k.variable(k.constant(0, IRType.of(self.dtype, self.lanes))) for _ in range(self.vectors)]
@@ -136,20 +150,20 @@ class SparseMicroKernel:
         places = (divmod(vector, self.panel_vectors) for vector in range(self.vectors))
         return [(start + (panel * self.panel_stride + each * self.lanes)).load(self.lanes) for panel, each in places]
 
-    def _is_finite(self, k: IRBuilder, b_slice: Pointer, terms: Index) -> Register:
-        """By the slice's sum. That costs little, since the slice has to be brought into the cache anyway."""
-        sums = self._zeros(k)
-        for term in k.loop(terms):
-            for total, vector in zip(sums, self._row_of_b(b_slice, term), strict=True):
-                total.set(total.get() + vector)
-        return ~(~functools.reduce(operator.add, (total.get() for total in sums)).is_finite()).any()
+    def _add_terms(
+        self, k: IRBuilder, tile: list[Variable], a_row: Pointer, b_slice: Pointer, mask: Register, zero: Register
+    ) -> None:
+        """Adding a `zero` that LLVM cannot see takes A's element through an integer register.
 
-    def _add_terms(self, k: IRBuilder, tile: list[Variable], a_row: Pointer, b_slice: Pointer, mask: Register) -> None:
+        That leaves the vector loads, which bound this loop, to B.
+        """
+        bits_type = np.dtype(f"i{self.dtype.itemsize}")
+        zero = zero if bits_type == dtypes.int64 else zero.converted("trunc", bits_type)
         remaining = k.variable(mask)
         with k.when(mask.differs(0)), k.while_true() as break_if:
             bits = remaining.get()
             term, others = bits.trailing_zeros(), bits & (bits - 1)
-            element = (a_row + term * self.a_strides[1]).load()
+            element = ((a_row + term * self.a_strides[1]).to(bits_type).load() + zero).bits_as(self.dtype)
             for total, vector in zip(tile, self._row_of_b(b_slice, term), strict=True):
                 total.set(k.fma(vector, element, total.get()))
             remaining.set(others)

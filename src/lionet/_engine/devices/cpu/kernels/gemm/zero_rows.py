@@ -4,57 +4,78 @@ Rows are those of A as it is stored, so they run along K if it is transposed. No
 a NaN or infinity. So the result has the same bits, but for the sign of a sum that has underflowed to zero.
 """
 
-from lionet._engine.core import dtypes
+import functools
+from dataclasses import dataclass
+
+from lionet._engine.core import DType, dtypes
+from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.values import INT16, Index, IRType, Mask, Pointer, Register
 from lionet._engine.devices.cpu.kernels import bfloat16
-from lionet._engine.devices.cpu.kernels.blocks import BlockView
-from lionet._engine.devices.cpu.kernels.lowered import Kernel
 
 VECTORS = 4  # that are summed at once, to hide the latency of addition
 
 
-def mark_nonzero_groups(
-    k: Kernel, marks: Pointer, a: BlockView, rows: Index, columns: Index, group: int, lanes: int
-) -> Register:
-    """Mark each `group` of rows with 1, or with 0 if it is all zeros. Return whether any is."""
-    all_marked, length = k.variable(k.index(1)), columns * a.interleave
-    for first in k.loop(0, rows, group):
-        is_nonzero = k.variable(_load(a(0, first, 0), 1, None).differs(0))  # which nearly always settles it
-        with k.when(~is_nonzero.get()):
-            for row in k.loop(first, k.min(first + group, rows), a.interleave):
-                is_nonzero.set(is_nonzero.get() | _magnitudes(k, a(0, row, 0), length, lanes).differs(0).any())
-        mark = is_nonzero.get().converted("zext", dtypes.int64)
-        (marks + first // group).store(mark)
-        all_marked.set(all_marked.get() & mark)
-    return all_marked.get().equals(0)
+@dataclass(frozen=True)
+class ZeroRowSearch:
+    """Marks each `group` of rows in a block of A with 1, or with 0 if it can be skipped.
+
+    void (a, lda, rows, columns, b, panel_stride, panel_size, panels, marks, runs)
+
+    `runs` gets the number of runs of marked groups, and then the start and the stop of each. It leaves out a last
+    group that is not whole. What lies in the padding of B's panels may keep rows from being skipped.
+    """
+
+    dtype: DType
+    lanes: int
+    group: int
+    interleave: int  # of A's rows
+
+    @functools.cache  # noqa: B019  (there are few of them, and they are meant to stay)
+    def text(self) -> str:
+        k = IRBuilder()
+        a = k.pointer_parameter(self.dtype)
+        lda, rows, columns = (k.integer_parameter() for _ in range(3))
+        b = k.pointer_parameter(self.dtype)
+        panel_stride, panel_size, panels = (k.integer_parameter() for _ in range(3))
+        marks, runs = (k.pointer_parameter(dtypes.int64) for _ in range(2))
+
+        with k.when(self._mark(k, marks, a, lda, rows, columns)):
+            for panel in k.loop(panels):
+                with k.when((~self._magnitudes(k, b + panel * panel_stride, panel_size).is_finite()).any()):
+                    for first in k.loop(0, rows, self.group):
+                        (marks + first // self.group).store(1)
+        _list_runs(k, marks, rows // self.group, runs)
+        return k.text()
+
+    def _mark(self, k: IRBuilder, marks: Pointer, a: Pointer, lda: Index, rows: Index, columns: Index) -> Register:
+        """Gives whether any group is all zeros."""
+        all_marked, length = k.variable(k.index(1)), columns * self.interleave
+        for first in k.loop(0, rows, self.group):
+            is_nonzero = k.variable(_load(a + first * lda, 1, None).differs(0))  # which nearly always settles it
+            with k.when(~is_nonzero.get()):
+                for row in k.loop(first, k.min(first + self.group, rows), self.interleave):
+                    is_nonzero.set(is_nonzero.get() | self._magnitudes(k, a + row * lda, length).differs(0).any())
+            mark = is_nonzero.get().converted("zext", dtypes.int64)
+            (marks + first // self.group).store(mark)
+            all_marked.set(all_marked.get() & mark)
+        return all_marked.get().equals(0)
+
+    def _magnitudes(self, k: IRBuilder, start: Pointer, count: Index) -> Register:
+        """Partial sums of the absolute values of `count` elements."""
+        lanes = VECTORS * self.lanes
+        total = k.variable(k.constant(0, IRType.of(dtypes.float32 if self.dtype == INT16 else self.dtype, lanes)))
+        for first, inside in k.vectors(count, lanes):
+            total.set(total.get() + k.intrinsic("fabs", _load(start + first, lanes, inside)))
+        return total.get()
 
 
-def may_not_be_finite(k: Kernel, b: BlockView, kc: Index, columns: Index, nr: int, lanes: int) -> Register:
-    """Of a packed block of B. What lies in its padding may cause a false alarm."""
-    rows = (kc + b.interleave - 1) // b.interleave * b.interleave
-    is_found = k.variable(k.constant(0, IRType.of(dtypes.bool_, 1)))
-    for column in k.loop(0, columns, nr):
-        is_found.set(is_found.get() | (~_magnitudes(k, b(0, 0, column), rows * nr, lanes).is_finite()).any())
-    return is_found.get()
-
-
-def list_marked(k: Kernel, marks: Pointer, groups: Index) -> Register:
-    """Replace the marks by the numbers of the marked groups, and return how many those are."""
-    count = k.variable(k.index(0))
+def _list_runs(k: IRBuilder, marks: Pointer, groups: Index, runs: Pointer) -> None:
+    bounds, count = runs + 1, k.variable(k.index(0))  # of the bounds so far, which is odd within a run
     for group in k.loop(groups):
-        mark = (marks + group).load()
-        (marks + count.get()).store(k.index(group))
-        count.set(count.get() + mark)
-    return count.get()
-
-
-def _magnitudes(k: Kernel, start: Pointer, count: Index, lanes: int) -> Register:
-    """Partial sums of the absolute values of `count` elements."""
-    dtype = dtypes.float32 if start.dtype == INT16 else start.dtype
-    total = k.variable(k.constant(0, IRType.of(dtype, VECTORS * lanes)))
-    for first, inside in k.vectors(count, VECTORS * lanes):
-        total.set(total.get() + k.intrinsic("fabs", _load(start + first, VECTORS * lanes, inside)))
-    return total.get()
+        (bounds + count.get()).store(k.index(group))
+        count.set(count.get() + ((marks + group).load() ^ (count.get() & 1)))
+    (bounds + count.get()).store(k.index(groups))
+    runs.store((count.get() + 1) // 2)
 
 
 def _load(pointer: Pointer, lanes: int, mask: Mask) -> Register:
