@@ -71,7 +71,7 @@ def tensors(seed, device, dtype=ln.float64):
     return [ln.tensor(rng.standard_normal(s), dtype, device, requires_grad=True) for s in (SHAPE, (4, 4), SHAPE)]
 
 
-def narrowed(function, inputs):
+def narrowed(function, inputs, first_tangent=3):
     """The results of the rewritten graph in NumPy, and the share of the matmuls' work that is left."""
     device, backend = get_device("reference"), cpu_device().backend
     graph = simplify(ln.compile(function)._captures.capture_for(Call(inputs, {})).graph, device, backend)
@@ -80,7 +80,8 @@ def narrowed(function, inputs):
         return sum(node.op.flops(node.inputs, node.outputs) for node in graph.nodes if isinstance(node.op, MatMul))
 
     before = work()
-    graph = simplify(graph, device, backend) if propagate_slices(graph) else graph
+    if propagate_slices(graph, graph.arguments[first_tangent:]):
+        graph = simplify(graph, device, backend)
     return list(map(tensor_of, device.build(graph).run(list(map(value_of, inputs)), ()))), work() / before
 
 
@@ -123,6 +124,26 @@ def test_zeros_that_are_no_gradient_still_spread_a_nan(at_any_size):
         return [padded @ (w * np.nan) + other[:1]]
 
     assert np.isnan(narrowed(function, tensors(0, "reference"))[0][0].numpy()).all()
+
+
+def test_a_slice_that_is_padded_again_is_no_gradient(at_any_size):
+    def function(x, w, other):
+        padded = ln.zeros_like(x)
+        padded[:, :1] = x[:, :1]
+        return [(padded / abs(padded).sum(-1, keepdims=True)) @ w]
+
+    (result,), _ = narrowed(function, tensors(0, "reference"))
+    assert np.isfinite(result.numpy()[:, 0]).all()
+    assert np.isnan(result.numpy()[:, 1:]).all()  # 0 / 0
+
+
+def test_padding_of_a_tangent_is_a_gradient(at_any_size):
+    def function(x, w, tangent):
+        padded = ln.zeros_like(x)
+        padded[:, :1] = tangent[:, :1]
+        return [(x @ w)[:, :1], padded @ w.T]
+
+    assert narrowed(function, tensors(0, "reference"), first_tangent=2)[1] == 1 / 8
 
 
 @pytest.mark.parametrize("autocast", [False, True], ids=["float32", "autocast"])

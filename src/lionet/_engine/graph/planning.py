@@ -120,7 +120,7 @@ class _Planner(NamedTuple):
         """`strides` are those of the arguments and the state."""
         self.debugger.after("tracing", captured)
         graph = simplify(captured, self.device, self.backend)
-        if propagate_slices(graph):
+        if propagate_slices(graph, graph.arguments[interface.first_arguments :] if interface else ()):
             graph = simplify(graph, self.device, self.backend)
         rollback = add_rollback(graph, self.device, self.backend)
         strides = [*strides, *map(self.backend.strides_of, graph.constants.values())]

@@ -2,10 +2,11 @@
 
 A classifier that reads one token of its last block needs no others after that block's attention. The slice moves up
 through the ops that work row by row. Its gradient is zero in all other rows, and those zeros move down in the same way.
-They stay zero even where the full computation would multiply them by a NaN or infinity.
+They stay zero even where the full computation would multiply them by a NaN or infinity. Other zeros may not do that, so
+padding that is no gradient is computed in full.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from lionet._engine.core.dispatch import infer
 from lionet._engine.core.op import Op
 from lionet._engine.graph.bands import Band, input_bands, narrowed_op, result_band
 from lionet._engine.graph.slice_gradients import is_filled
+from lionet._engine.graph.stages import dependents
 from lionet._engine.ops.arithmetic import Add, Divide, Multiply, Negative, ReluGrad, Subtract
 from lionet._engine.ops.elementwise import Cast, Copy, Where
 from lionet._engine.ops.matmul import MatMul
@@ -30,12 +32,15 @@ class _Narrowing(NamedTuple):
     inputs: Sequence[Band | None]  # what is read of each
 
 
-def propagate_slices(graph: Graph) -> bool:
-    """Rewrite a simplified graph if that pays, and tell whether it did. It then needs to be simplified again."""
+def propagate_slices(graph: Graph, tangents: Iterable[Symbol] = ()) -> bool:
+    """Rewrite a simplified graph if that pays, and tell whether it did. It then needs to be simplified again.
+
+    If another framework has derived the graph's backward pass, `tangents` are the arguments that it starts from.
+    """
     slices = {node: band for node in graph.nodes if isinstance(node.op, Slice) and (band := _band_of(node, node.op))}
     if not slices:
         return False
-    supports, narrowings = _propagate_zeros(graph, slices)
+    supports, narrowings = _propagate_zeros(graph, dependents(graph, set(tangents)))
     _propagate_uses(graph, slices, narrowings)
     saved = sum(node.op.flops(node.inputs, node.outputs) for node in narrowings if isinstance(node.op, MatMul))
     if saved < MIN_SAVED_FLOPS:
@@ -50,15 +55,14 @@ def _band_of(node: Node, op: Slice | Overwrite) -> Band | None:
     return band if band and band.axis < -1 and len(band.taken) <= MAX_SHARE * band.length else None
 
 
-def _propagate_zeros(graph: Graph, slices: dict[Node, Band]) -> tuple[dict[Symbol, Band], dict[Node, _Narrowing]]:
+def _propagate_zeros(graph: Graph, gradients: Container[Symbol]) -> tuple[dict[Symbol, Band], dict[Node, _Narrowing]]:
     """The *support* of each tensor that is zero outside a band, and the nodes that those let be narrowed."""
-    sliced = {(node.inputs[0].shape, band) for node, band in slices.items()}
     supports: dict[Symbol, Band] = {}
     narrowings: dict[Node, _Narrowing] = {}
     for node in graph.nodes:
         if isinstance(node.op, Overwrite):
-            band = _band_of(node, node.op)
-            if band and (node.inputs[0].shape, band) in sliced and is_filled(graph, node.inputs[0], 0):
+            (base, patch), band = node.inputs, _band_of(node, node.op)
+            if band and (node.op.is_gradient or patch in gradients) and is_filled(graph, base, 0):
                 supports[node.outputs[0]] = band
         elif supports and (narrowing := _narrowed_by_zeros(graph, node, supports)):
             narrowings[node] = narrowing

@@ -123,7 +123,7 @@ class Slice(View):
         return x[_as_key(self.region)]
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:
-        return (Overwrite(self.region)(filled(0, x), dy),)
+        return (Overwrite(self.region, is_gradient=True)(filled(0, x), dy),)
 
     def restride(self, shape: Shape, layout: Layout) -> Layout:
         axes = list(zip(self.region, layout.strides, strict=True))
@@ -160,6 +160,7 @@ class Overwrite(Op):
     """A copy of `x` with `patch` in the place of a region: the counterpart of `Slice`."""
 
     region: Region
+    is_gradient: bool = False  # of a slice, so that its zeros stand for elements that nothing has used
     saves = Saves.NOTHING
     samples = (Sample((5, 40), (3, 19), region=(range(3, 0, -1), range(3, 40, 2))),)
 
