@@ -15,9 +15,11 @@ from lionet._engine.devices.cpu.codegen import target
 from lionet._engine.devices.cpu.codegen.machine import Machine
 from lionet._engine.devices.cpu.codegen.target import AVX512, NEON, host_target
 from lionet._engine.devices.cpu.codegen.units import ARM_BF16, AVX512_BF16
+from lionet._engine.devices.cpu.kernels import bfloat16
 from lionet._engine.devices.cpu.kernels.gemm import blocking
 from lionet._engine.devices.cpu.kernels.gemm.cost_model import GemmProblem, OperandInfo
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import UNROLL, MicroKernel, PrefetchRate, mr_by_width
+from lionet._engine.devices.cpu.kernels.lowered import Kernel
 
 GEMM_KINDS = (Case.dense, Case.stem, Case.narrow_groups, Case.long_strides, Case.matmul)
 
@@ -172,6 +174,23 @@ def inner_loop(assembly, instruction):
     """The lines of the basic block that has the most of an instruction."""
     blocks = re.split(r"^\.LBB\w+:|^\s+(?:j[a-z]+|b\.\w+)\s.*$", assembly, flags=re.MULTILINE)
     return max(blocks, key=lambda block: block.count(instruction)).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("family", "unit", "machine", "instruction"),
+    [
+        (AVX512, AVX512_BF16, ("x86_64-unknown-linux-gnu", "znver5"), "vcvtneps2bf16"),
+        (NEON, ARM_BF16, ("aarch64-unknown-linux-gnu", "generic", "+bf16"), "bfcvtn"),
+    ],
+    ids=["Zen 5", "Arm"],
+)
+@pytest.mark.parametrize("width", [1, 2])
+def test_vectors_of_either_width_are_rounded_by_the_processor(width, family, unit, machine, instruction):
+    """Which width an element falls in depends on the blocking, and software would round denormal numbers otherwise."""
+    k = Kernel(replace(family, bfloat16_unit=unit.name))
+    numbers = k.scratch(64, ln.float32)
+    numbers.store(bfloat16.rounded(numbers.load(width * family.lanes(ln.float32))))
+    assert Machine(*machine).assembly(k.text()).count(instruction) >= width
 
 
 @pytest.mark.parametrize(

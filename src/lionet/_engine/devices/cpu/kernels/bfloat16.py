@@ -43,7 +43,8 @@ def rounded(x: Register) -> Register:
     assert isinstance(k, Kernel)
     if isinstance(x, Widened):
         return x
-    if k.target.bfloat16_unit in (AVX512_BF16.name, ARM_BF16.name) and x.type.lanes == k.target.lanes(x.type.dtype):
+    fills_registers = x.type.lanes % k.target.lanes(x.type.dtype) == 0
+    if fills_registers and k.target.bfloat16_unit in (AVX512_BF16.name, ARM_BF16.name):
         return widen(x.converted("fptrunc", dtypes.bfloat16).bits_as(INT16))
     bits = x.bits_as(dtypes.int32)
     nearest = k.select(x.differs(x), _NAN << 16, bits + 0x7FFF + (bits >> 16 & 1)) & -0x10000
