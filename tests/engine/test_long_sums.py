@@ -138,6 +138,12 @@ def test_the_gradient_of_a_depthwise_filter_over_a_long_signal():
     assert_close(got, np.full((2, 1, 3), 0.1 * 99_998))
 
 
+def test_the_gradient_of_a_depthwise_filter_over_a_large_batch():
+    x, weight = ln.full((60_000, 2, 3), 0.1, device="cpu"), ln.tensor(np.ones((2, 1, 3)), None, "cpu", True)
+    got = ln.grad(functional.conv1d(x, weight, groups=2).sum(), weight)
+    assert_close(got, np.full((2, 1, 3), 6000.0), tolerance=2e-5)
+
+
 def test_counts_and_products_do_not_overflow_float16(device):
     x = ln.tensor(np.ones(2**17), ln.float16, requires_grad=True)
     assert_close(ln.grad(x.max() * 1024, x), np.full(2**17, 2**-7))  # ties share it

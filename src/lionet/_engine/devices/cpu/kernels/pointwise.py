@@ -15,6 +15,7 @@ from lionet._engine.devices.cpu.kernels.loop_bodies import At
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered, unravel
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 from lionet._engine.graph.loop_body import Access, Compute, LoopBody, RootOutput, Store
+from lionet._engine.ops.reductions import Sum
 
 TASK_CYCLES = 6000  # a smaller task is not worth handing to another thread
 MANY_TASKS = 64
@@ -177,13 +178,10 @@ class _PointwiseTask:
         if self.lanes == 1:
             yield At([*index, 0], 1)
             return
-        tail = self.nest.last.length % self.lanes
-        if self.body.reductions:  # whose sums depend on the lanes
-            for start, mask in self.k.vectors(stop - first, self.lanes, tail):
-                yield At([*index, first + start], self.lanes, mask)
-            return
         # Parts lie far apart, and would evict a cache line before its second vector is read.
-        width = 2 if self.root_parts is not None or loop_bodies.has_long_chains(self.body) else 1
+        gains = self.root_parts is not None or loop_bodies.has_long_chains(self.body)
+        width = 2 if gains and not self.body.reductions else 1  # the order of their sums depends on the lanes
+        tail = self.nest.last.length % self.lanes
         for start, lanes, mask in self.k.wide_vectors(stop - first, self.lanes, tail, width):
             yield At([*index, first + start], lanes, mask)
 
@@ -285,6 +283,12 @@ def split_sum(lowered: Lowered, epilogue: LoopBody, parts: int) -> Iterator[Loop
     storing, terms = redirected(lowered, epilogue, (maximum(parts, 2), *epilogue.shape))  # so one part needs no guard
     yield storing
 
-    first_part = replace(terms, strides=terms.strides[1:])
-    summing = replace(epilogue, steps=(*epilogue.steps, first_part))
-    pointwise(lowered, summing, name="sum of parts", root_parts=parts)
+    if parts <= LONGEST_SUM:
+        first_part = replace(terms, strides=terms.strides[1:])
+        summing = replace(epilogue, steps=(*epilogue.steps, first_part))
+        pointwise(lowered, summing, name="sum of parts", root_parts=parts)
+    else:  # too many to add one after another
+        total = lowered.dense_temporary(epilogue.shape, terms.dtype)
+        summing = LoopBody(storing.shape, (terms,)).stored_to(replace(total, strides=(0, *total.strides)), Sum((0,)))
+        pointwise(lowered, summing, name="reduce partials")
+        pointwise(lowered, epilogue.fed_by(total))
