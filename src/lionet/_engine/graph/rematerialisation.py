@@ -36,11 +36,19 @@ def fit(jobs: list[Job], nbytes: int) -> tuple[list[Job], Arena]:
 
     The search takes the same path whatever the limit, so asking for that least is sure to succeed.
     """
-    lowest = jobs
-    for lowest, peak in _lower_peaks(jobs):
-        if peak <= nbytes and (arena := place(lowest)).nbytes <= nbytes:
-            return lowest, arena
-    return lowest, place(lowest)
+    tried = []
+    for lighter, peak in _lower_peaks(jobs):
+        if peak <= nbytes and (arena := place(lighter)).nbytes <= nbytes:
+            return lighter, arena
+        tried.append((lighter, peak))
+
+    # An arena is larger than its peak by its gaps, so that of the lowest peak need not be the smallest.
+    best, _ = tried.pop()
+    smallest = place(best)
+    for lighter, peak in reversed(tried):
+        if peak < smallest.nbytes and (arena := place(lighter)).nbytes < smallest.nbytes:
+            best, smallest = lighter, arena
+    return best, smallest
 
 
 def within(jobs: list[Job], extra_cost: float) -> tuple[list[Job], Arena]:
