@@ -155,10 +155,8 @@ class MultiheadAttention(Layer):
         if not hasattr(self, "in_proj_weight"):
             weights = [getattr(self, name) for name in _SEPARATE_WEIGHTS]
         elif inputs[0] is inputs[1] is inputs[2]:  # self-attention, for which one matmul does
-            all_three = functional.linear(inputs[0], self.in_proj_weight, self.in_proj_bias)
-            return apply(
-                Fused(_self_attention_heads, (("heads", self.heads), ("batch_first", self.batch_first))), all_three
-            )
+            to_heads = Fused(_self_attention_heads, (("heads", self.heads), ("batch_first", self.batch_first)))
+            return apply(to_heads, functional.linear(inputs[0], self.in_proj_weight, self.in_proj_bias))
         else:
             weights = split(self.in_proj_weight, 3)
         biases = [None] * 3 if self.in_proj_bias is None else split(self.in_proj_bias, 3)

@@ -55,8 +55,10 @@ def _ends_at(uses: list[int], position: int) -> bool:
 
 def _split_off_tiny(buffers: list[Buffer]) -> list[Buffer]:
     """Remove the smallest from a sorted list. Sharing memory among them would save less than its search costs."""
-    room, tiny = buffers[0].nbytes * TINY_SHARE if buffers else 0, []
-    while buffers and (room := room - aligned(buffers[-1].nbytes)) > 0:
+    room = buffers[0].nbytes * TINY_SHARE if buffers else 0
+    tiny = []
+    while buffers and aligned(buffers[-1].nbytes) < room:
+        room -= aligned(buffers[-1].nbytes)
         tiny.append(buffers.pop())
     return tiny
 

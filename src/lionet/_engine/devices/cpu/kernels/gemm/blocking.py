@@ -164,7 +164,7 @@ def _kc_and_split(problem: GemmProblem) -> tuple[int, int]:
 
 def _with_coarse_k(problem: GemmProblem) -> GemmProblem:
     """A weight's gradient has another K for each batch shape. Those that are close share one run of the cost model."""
-    step = 1 << problem.k.bit_length() - 2
+    step = 1 << (problem.k.bit_length() - 2)  # so K is rounded to its two leading bits
     k = (problem.k + step // 2) // step * step
     a, b = (replace(operand, nbytes=operand.nbytes // problem.k * k) for operand in (problem.a, problem.b))
     return replace(problem, k=k, a=a, b=b)

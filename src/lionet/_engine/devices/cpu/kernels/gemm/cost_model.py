@@ -177,9 +177,8 @@ class CostModel:
         tiles = self.n_blocks * np.ceil(panels / (max_tile_vectors(p.target) // cand.nr_vectors))
         term = np.maximum(self.vectors * unit.cycles, tiles * unit.latency)
         slice_bytes = np.ceil(self.vectors / tiles) * SLICE * p.target.vector_bytes
-        term = term + self.vectors * self.costs.sparse_outside_l1 * np.maximum(
-            2 * slice_bytes / p.target.l1_bytes - 1, 0
-        )
+        excess = np.maximum(2 * slice_bytes / p.target.l1_bytes - 1, 0)
+        term = term + self.vectors * self.costs.sparse_outside_l1 * excess
         per_slice = self.costs.call / 2 * tiles + self.costs.sparse_sum * self.vectors
         masks = p.k / p.lanes * self.n_blocks * self.costs.mask * (2 if p.trans_a else 1)
         row = p.k * DENSITY * term + self.k_blocks * np.ceil(cand.kc / SLICE) * per_slice + masks
@@ -206,9 +205,8 @@ class CostModel:
         p, cand = self.problem, self.candidates
         rows, vectors = p.k * self.n_blocks, self.vectors / self.n_blocks
         fraction = 1 if p.m >= p.n else cand.nc / p.n
-        return self._operand(
-            p.b, cand.b, rows, vectors, self.m_blocks, fraction, self._strided(p.b, (p.k, p.n), cand.kc, cand.nc)
-        )
+        strided = self._strided(p.b, (p.k, p.n), cand.kc, cand.nc)
+        return self._operand(p.b, cand.b, rows, vectors, self.m_blocks, fraction, strided)
 
     def _operand(
         self, operand: OperandInfo, mode: Any, rows: Any, vectors: Any, uses: Any, fraction: Any, strided: Any

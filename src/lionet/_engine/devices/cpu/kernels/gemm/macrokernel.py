@@ -96,9 +96,7 @@ class DenseMacroKernel:
 
     def multiply(self, k: Kernel, product: BlockProduct) -> None:
         gemm, planes = self.gemm, self.gemm.problem.planes
-        terms_of, gaps = (
-            self._skipping_zero_rows(k, product) if gemm.blocks.skips_zero_rows else (lambda _: product.kc, [])
-        )
+        terms_of, gaps = self._terms(k, product)
         calls = k.variable(k.index(0))
         for plane in k.loop(planes):
             next_a, next_b = product.upcoming(plane)
@@ -122,9 +120,11 @@ class DenseMacroKernel:
                         *gaps,
                     )
 
-    def _skipping_zero_rows(self, k: Kernel, product: BlockProduct) -> tuple[Callable[[Index], Index], list[Pointer]]:
+    def _terms(self, k: Kernel, product: BlockProduct) -> tuple[Callable[[Index], Index], list[Pointer]]:
         """The micro-kernel's `kc` for the tile at a row, and its argument for the gaps along K, if it takes one."""
         gemm, problem, b = self.gemm, self.gemm.problem, self.gemm.b.layout
+        if not gemm.blocks.skips_zero_rows:
+            return lambda _: product.kc, []
         if problem.trans_a:
             rows, columns, most, group = product.kc, product.rows, gemm.blocks.kc, UNROLL * problem.unit.interleave
         else:
