@@ -113,6 +113,30 @@ def test_a_reset_of_a_buffer_that_the_layer_has_moved_is_an_error_until_the_two_
     assert len(captures_of(compiled).causes) == 1
 
 
+@pytest.mark.parametrize("name", ["bias", "running_mean"])
+def test_a_write_of_the_modules_own_values_through_data_is_noticed(name):
+    module, x = nn.BatchNorm1d(2), torch.randn(3, 2)
+    layer = ln.from_torch(module)
+    ln.optim.SGD(layer, lr=0.1).minimize(layer(x).sum())
+    module.eval()(x)  # which only reads
+    layer(x)
+    getattr(module, name).data.zero_()
+    with pytest.raises(ln.ArgumentError, match=f"{name} has been written to in the PyTorch module"):
+        layer(x)
+
+
+def test_a_numpy_view_of_a_weight_stays_valid_and_hides_no_write_once_it_is_gone():
+    layer, x = ln.from_torch(module := nn.Linear(2, 2)), torch.randn(3, 2)
+    view = module.bias.detach().numpy()
+    for view[:] in (1, 0):
+        assert_close(layer(x), x @ module.weight.T + float(view[0]))
+    del view
+    ln.optim.SGD(layer, lr=0.1).minimize(layer(x).sum())
+    module.bias.data.zero_()
+    with pytest.raises(ln.ArgumentError, match="bias has been written to"):
+        layer(x)
+
+
 def test_the_module_can_be_trained_in_pytorch_beside_the_layer():
     module, x = small_cnn()[:3], torch.randn(4, 1, 4, 4)
     layer = ln.from_torch(module)

@@ -49,6 +49,13 @@ def test_a_grouped_product_takes_groups_of_any_sizes(ends):
     assert ln.allclose(found, ln.tensor(torch.cat(parts)), 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_the_backward_operator_of_gelu(approximate):
+    dy, x, op = torch.randn(25).double(), torch.linspace(-6, 6, 25).double(), overload("gelu_backward")
+    found = CONVERTERS[op](ln.tensor(dy, ln.float64), ln.tensor(x, ln.float64), approximate=approximate)
+    assert ln.allclose(found, ln.tensor(op(dy, x, approximate=approximate), ln.float64), 1e-9, 1e-12)
+
+
 def test_the_interpreter_runs_a_joint_graph_that_pytorch_has_traced():
     def gradients(x, weight):
         y = torch.nn.functional.conv2d(x, weight).relu().flatten(1)

@@ -516,6 +516,91 @@ def test_a_reset_through_data_is_noticed_though_the_modules_buffer_is_still_zero
         compiled(x)
 
 
+@pytest.mark.parametrize("wrap", [lambda layer: layer, ln.compile])
+@pytest.mark.parametrize("function", [carries_a_tensor, adds_in_place])
+@pytest.mark.parametrize("is_buffer", [True, False])
+@pytest.mark.filterwarnings("ignore::lionet.RecompileWarning")
+def test_state_outside_the_state_dict_is_shared_with_the_module(is_buffer, function, wrap):
+    def program(net, call):
+        net.total = start = torch.zeros(4)
+        yield call(x)
+        net.total = start
+        yield call(x)
+        net.total.data.zero_()
+        yield call(x)
+        net.total += 1
+        yield call(x)
+        saved = net.total
+        yield call(x)
+        net.total = saved
+        yield call(x)
+        yield dict(copy.deepcopy(net).named_buffers()).get("total", net.total) * 1
+
+    net, x = Net(function), torch.randn(2, 4)
+    if is_buffer:
+        net.register_buffer("total", None, persistent=False)
+    theirs = copy.deepcopy(net)
+    for found, wanted in zip(program(net, wrap(ln.from_torch(net))), program(theirs, theirs), strict=True):
+        assert_close(found, wanted)
+    assert list(net.state_dict()) == ["weight"]
+
+
+@pytest.mark.parametrize("write", [lambda x: x.add_(1), lambda x: x.data.zero_()])
+def test_a_write_through_an_outdated_reference_is_an_error(write):
+    net, x = Net(adds_in_place, total=(total := torch.zeros(4))), ln.ones((2, 4))
+    compiled = ln.compile(ln.from_torch(net))
+    compiled(x)
+    write(total)
+    with pytest.raises(ln.ArgumentError, match="older values than the layer"):
+        compiled(x)
+    net.total = torch.zeros(4)
+    assert_close(compiled(x), 2 * net.weight)
+
+
+@pytest.mark.parametrize("zeros", [torch.zeros, lambda count: torch.from_numpy(np.zeros(count, np.float32))])
+@pytest.mark.parametrize("reset", [lambda net, x: setattr(net, "total", x), lambda net, x: net.total.data.zero_()])
+def test_any_reset_of_a_persistent_buffer_is_noticed(zeros, reset):
+    net, x = Net(carries_a_tensor), ln.ones((2, 4))
+    net.register_buffer("total", start := zeros(4))
+    compiled = ln.compile(ln.from_torch(net))
+    compiled(x)
+    reset(net, start)
+    with pytest.raises(ln.ArgumentError, match="total has been written to in the PyTorch module"):
+        compiled(x)
+
+
+def test_a_tensor_that_is_left_in_any_other_place_cannot_be_used():
+    def leaves(net, x):
+        nonlocal last
+        last = net._penalty = features["x"] = slots[0] = record.x = net.buffer = x * net.weight
+        return last
+
+    last, features, slots, record = 0.0, {}, [0.0], types.SimpleNamespace(x=0.0)
+    net = Net(leaves, _penalty=0.0)
+    net.register_buffer("buffer", torch.zeros(1), persistent=False)
+    layer = ln.from_torch(net)
+    for mode in (True, False, True, False):
+        layer.train(mode)(ln.ones((2, 4)))
+    assert traces_of(layer) == 2 and net.buffer is None
+    for stored in (last, net._penalty, features["x"], slots[0], record.x):
+        with pytest.raises(ln.UnsupportedError, match="return it instead"):
+            sum([stored])
+
+
+def test_a_compiled_function_can_assign_the_modules_state_but_not_read_it():
+    layer, x = ln.from_torch(net := Net(carries_a_tensor, total=torch.zeros(4))), ln.ones((2, 4))
+
+    @ln.compile
+    def step(x):
+        net.total = torch.ones(4)
+        return layer(x)
+
+    for _ in range(3):
+        assert_close(step(x), 3 * net.weight)
+    with pytest.raises(ln.CaptureError, match="uses total of the PyTorch module"):
+        ln.compile(lambda: net.total.zero_())()
+
+
 def test_detaching_a_carried_tensor_between_calls_does_not_reset_it():
     theirs = copy.deepcopy(net := Net(carries_a_tensor, total=torch.zeros(4)))
     compiled = ln.compile(ln.from_torch(net))
@@ -667,6 +752,11 @@ def collects(net, x):
     return x * len(net.bank)
 
 
+def carries_an_item(net, x):
+    net.items["total"] = net.items["total"] + x.sum()
+    return x
+
+
 def changes_a_type(net, x):
     net.total = net.total + x.sum()
     return x
@@ -694,6 +784,7 @@ def replaces_data(net, x):
         (starts_a_counter, ln.UnsupportedError, "carries Net.state"),
         (makes_a_layer, ln.UnsupportedError, "call it once before from_torch"),
         (collects, ln.UnsupportedError, "carries Net.bank"),
+        (carries_an_item, ln.UnsupportedError, r"replaces Net.items\['total'\] while it runs: make it a buffer"),
         (changes_a_type, ln.UnsupportedError, "replaces Net.total, of torch.int64, by torch.float32"),
         (lambda net, x: x * net.weight.requires_grad_(False), ln.UnsupportedError, "sets a parameter's requires_grad"),
         (replaces_data, ln.UnsupportedError, r"assigns to a tensor's \.data"),
@@ -705,7 +796,7 @@ def replaces_data(net, x):
     ],
 )
 def test_what_a_graph_cannot_hold_is_refused_and_leaves_the_module_whole(function, error, message):
-    net = Net(function, bank=[], total=torch.tensor(0), scales=itertools.count())
+    net = Net(function, bank=[], items={"total": torch.zeros(())}, total=torch.tensor(0), scales=itertools.count())
     weight = net.weight
     with pytest.raises(error, match=message):
         ln.from_torch(net)(ln.ones((2, 4)))

@@ -26,6 +26,7 @@ class Change(NamedTuple):
     new: object
     undo: Callable[[], object] = lambda: None
     is_in_contents: bool = False  # of a container or a `Guarded` object, and not in a place that was named
+    put: Callable[[Any], object] = lambda _: None  # another value in the place
 
     def __str__(self) -> str:
         is_plain = isinstance(self.old, PLAIN) and isinstance(self.new, PLAIN)
@@ -122,7 +123,7 @@ class Guards:
         for label, owner, name, old in self._attributes.values():
             if not _same(old, new := read_attribute(owner, name)):
                 undo = partial(delattr, owner, name) if old is MISSING else partial(setattr, owner, name, old)
-                yield Change(label, old, new, undo)
+                yield Change(label, old, new, undo, put=partial(setattr, owner, name))
         for label, read, old in self._readings.values():
             if not _same(old, read()):
                 yield Change(label, MISSING, MISSING)
@@ -236,7 +237,7 @@ def _changed_contents(contents: _ContentsGuard) -> Iterator[Change]:
         return
     if isinstance(old, list):
         if not _same(tuple(old), tuple(items)):
-            yield Change(label, old, items, partial(refill, items, old))
+            yield Change(label, old, items, partial(refill, items, old), put=partial(refill, items))
         return
     new = stored_items(items)
     for key in old | new:
@@ -248,17 +249,17 @@ def _changed_contents(contents: _ContentsGuard) -> Iterator[Change]:
 
 
 def _entry_change(label: str, namespace: Any, key: object, old: object) -> Iterator[Change]:
-    def undo() -> None:
+    def put(value: object) -> None:
         if not isinstance(namespace, dict):  # that of a class
             return
-        if old is MISSING:
+        if value is MISSING:
             namespace.pop(key, None)
         else:
-            namespace[key] = old
+            namespace[key] = value
 
     new = dict.get(namespace, key, MISSING) if isinstance(namespace, dict) else namespace.get(key, MISSING)
     if not _same(old, new):
-        yield Change(label, old, new, undo)
+        yield Change(label, old, new, partial(put, old), put=put)
 
 
 def refill(container: Any, items: Any) -> None:

@@ -10,70 +10,28 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from lionet._array.creation import tensor
 from lionet._array.operands import as_tensor
 from lionet._compile.call import write_to_array
 from lionet._compile.guards import refill
 from lionet._compile.tracing import CallRecording
 from lionet._engine.core import Device, Tensor, get_device, tape
 from lionet._engine.core.constants import from_value
-from lionet._engine.core.context import Recorder, context, eagerly
-from lionet._engine.core.handles import rebind, set_source, tensor_of, value_of
-from lionet._engine.core.state import Persistent
+from lionet._engine.core.context import Recorder, context
+from lionet._engine.core.handles import rebind, set_source, value_of
 from lionet._engine.core.symbolic import evaluate, is_symbolic
 from lionet._host import settings
 from lionet._host.errors import CaptureError, LionetError, RecompileWarning, ShapeError, UnsupportedError
 from lionet._host.interrupts import uninterrupted
 from lionet._torch import trees
 from lionet._torch.export import Export, Input, Signature, Slot, may_need_plain_lengths
+from lionet._torch.externals import Externals
 from lionet._torch.hooks import HookedPart
-from lionet._torch.mutation import is_alias
 from lionet._torch.sizes import Expression
-from lionet._torch.snapshots import Snapshot
 from lionet._torch.sources import reading_of
-from lionet._torch.tensors import DTYPES, as_torch, copied_value, shared_value
+from lionet._torch.tensors import DTYPES, as_torch, copied_value
 
 MAX_EXPORTS = 32  # kept for each module; the least recently used goes first
 EXPORTS_BEFORE_WARNING = 8
-
-
-class Externals:
-    """Lionet's tensors for those of a model that are not in its state dict, such as buffers that are not persistent."""
-
-    def __init__(self) -> None:
-        self._known: dict[int, tuple[torch.Tensor, Snapshot | None, Tensor]] = {}
-        self.forgotten: set[tuple[int, str]] = set()  # see `Export`
-        self.with_history: dict[Tensor, object] = {}  # the value of each state that PyTorch would differentiate through
-
-    def add(self, theirs: torch.Tensor, ours: Tensor) -> None:
-        """A parameter or a buffer, which a submodule's code may reach without holding it."""
-        self._known[id(theirs)] = theirs, None, ours
-
-    def get(self, theirs: torch.Tensor, device: Device) -> Tensor:
-        _, snapshot, ours = self._known.get(id(theirs)) or self._alias_of(theirs)
-        if snapshot and not snapshot.holds():
-            ours = None
-        if ours is not None and (snapshot is None or ours.device is device):
-            return ours
-        with eagerly():
-            ours = Persistent(tensor_of(shared_value(theirs, device)) if ours is None else tensor(ours, device=device))
-        self._known[id(theirs)] = theirs, Snapshot(theirs), ours
-        return ours
-
-    def _alias_of(self, theirs: torch.Tensor) -> tuple[object, Snapshot | None, Tensor | None]:
-        """After `module.state = module.state.detach()`, the layer goes on from the state that it has reached."""
-        for other, snapshot, ours in reversed(self._known.values()):
-            if snapshot and is_alias(theirs, other) and snapshot.holds():
-                entry = self._known[id(theirs)] = theirs, Snapshot(theirs), ours
-                return entry
-        return None, None, None
-
-    def __getstate__(self) -> list[tuple[torch.Tensor, Snapshot | None, Tensor]]:
-        return list(self._known.values())
-
-    def __setstate__(self, entries: list[tuple[torch.Tensor, Snapshot | None, Tensor]]) -> None:
-        self._known = {id(entry[0]): entry for entry in entries}
-        self.forgotten, self.with_history = set(), {}
 
 
 class _Entry(NamedTuple):
@@ -123,6 +81,9 @@ class ModuleCalls:
 
         self._externals.forgotten |= export.forgotten
         inputs += [self._externals.get(each, device) for each in export.externals]
+        self._externals.written.update(inputs[place] for place in export.written if place >= argument_count)
+        for moved in export.moved:
+            self._externals.share(moved)
         outputs = iter(export.run([self._operand(x) for x in inputs], device))
         result, changed = trees.unflatten(export.results, outputs)
         with uninterrupted():

@@ -3,7 +3,6 @@
 import contextlib
 import dis
 import os
-import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -22,6 +21,7 @@ from lionet._compile.trees import held_items, record_classes
 from lionet._engine.core import DType
 from lionet._host.errors import CaptureError, LionetError, UnsupportedError, is_own_file
 from lionet._torch import side_effects, trees
+from lionet._torch.buffers import tracing_lock, watch
 from lionet._torch.callers import is_models
 from lionet._torch.custom_functions import tracing_custom_functions
 from lionet._torch.hooks import HookedPart, tracing_hooks
@@ -35,7 +35,6 @@ from lionet._torch.tracer import DATA_DEPENDENCE, Tracer, is_random
 
 _TORCH = os.path.join(torch.__path__[0], "")  # noqa: PTH118  (with the separator)
 _RAISE = dis.opmap["RAISE_VARARGS"]
-tracing_lock = threading.RLock()  # a trace changes the module, and some of PyTorch's globals
 
 
 class Input(NamedTuple):
@@ -72,6 +71,7 @@ class Export:
 
     `results` is the structure of a pair: what the module returns, and the arguments that it changes.
     `forgotten` has the attributes in which it leaves a tensor, each as the id of a module and a name.
+    `moved` has the buffers that it changes, other than persistent ones that it writes to in place.
     """
 
     def __init__(
@@ -95,9 +95,9 @@ class Export:
                 try:
                     arguments, result = _call(tracer, module, signature, examples, sources, answer)
                     self.results = trees.flatten((result, _changed_arguments(arguments, signature, examples)), leaves)
-                    updates = _updates(tracer, module, examples, slots, sources)
+                    updates, replaced = _updates(tracer, module, examples, slots, sources)
                     tracer.graph.output([*tracer.node_of(leaves), *updates.values()])
-                    with side_effects.marking_lost_tensors(tracer, module, state) as self.forgotten:
+                    with side_effects.marking_lost_tensors(tracer, module, sources, state) as self.forgotten:
                         # With an effect on Python's state, the next call needs another trace.
                         self.effect = side_effects.settle(tracer, module, sources, state, call_again) or sources.impure
                 except BaseException as error:
@@ -108,13 +108,20 @@ class Export:
                             "pass it the iterator's items instead"
                         ) from error
                     raise
+            self.written = list(updates)
+            self.externals = list(tracer.externals.values())
+            _check_unshared(self.externals, slots, len(examples), self.written)
+            externals = dict(enumerate(self.externals, len(examples)))
+            held = externals | {place: members[name] for members, name, place in slots}
+            written = {id(x) for place, x in externals.items() if place in updates}
+            self.moved = watch(module, written, {id(held[at]): name for at, name in replaced.items() if at in held})
+            for buffers, name, _ in self.moved:
+                sources.guards.contents(name, buffers)
             self.sources, self._check = sources, sources.guards.fast_check()
-        self.written = list(updates)
-        self.externals = list(tracer.externals.values())
-        _check_unshared(self.externals, slots, len(examples), self.written)
+            weights = {id(members[name]) for members, name, _ in slots}
         used = {id(x): x for x in (*self.externals, *sources.torch_tensors)}
-        weights = {id(members[name]) for members, name, _ in slots}
         self._snapshots = [Snapshot(x) for key, x in used.items() if key not in weights]
+        self._written_snapshots = [each for each in self._snapshots if id(each.tensor) in written]
         self.guards = tracer.sizes.guards()
         self.run = Interpreter(tracer.graph)
 
@@ -130,7 +137,8 @@ class Export:
 
     def has_same_tensors(self) -> bool:
         """Whether those of PyTorch's that it has used, other than the state, are as they were."""
-        return all(snapshot.holds() for snapshot in self._snapshots)
+        is_rewritten = any(snapshot.may_be_rewritten() for snapshot in self._written_snapshots)
+        return not is_rewritten and all(snapshot.holds() for snapshot in self._snapshots)
 
     def holds(self) -> bool:
         """Whether the module's Python would do the same again."""
@@ -210,8 +218,8 @@ def _is_raised_by_model(error: BaseException) -> bool:
 
 def _updates(
     tracer: Tracer, module: torch.nn.Module, examples: list[torch.Tensor], slots: Sequence[Slot], sources: ModuleSources
-) -> dict[int, fx.Node]:
-    """By its place, the new value of each input and external that the call has written to, or has replaced."""
+) -> tuple[dict[int, fx.Node], dict[int, str]]:
+    """By place, the new value of each input and external that the call has changed, and the names of those replaced."""
     values = [*examples, *tracer.externals.values()]
     places = {id(x): place for place, x in enumerate(values)}
     replaced = {}  # the name of each, by its id
@@ -232,7 +240,7 @@ def _updates(
             "the model reads the value of a tensor in Python, as `if tensor:` does, and also changes that tensor. "
             "Its graph is traced without data. Choose with torch.where."
         )
-    return updates
+    return updates, {places[key]: name for key, name in replaced.items()}
 
 
 def _replacement(name: str, old: Any, new: Any) -> torch.Tensor:

@@ -18,8 +18,9 @@ from lionet._layers.arguments import with_tensors
 from lionet._layers.hooks import hooks_of
 from lionet._layers.members import LayerBase, joined
 from lionet._torch import trees
-from lionet._torch.calls import Externals, ModuleCalls, copy_into
-from lionet._torch.export import tracing_lock
+from lionet._torch.buffers import tracing_lock
+from lionet._torch.calls import ModuleCalls, copy_into
+from lionet._torch.externals import Externals
 from lionet._torch.hooks import HookedPart
 from lionet._torch.mutation import overlap, storage_of
 from lionet._torch.sources import attribute_reading
@@ -86,7 +87,10 @@ class TorchLayer(nn.Layer):
                 for is_before, hooks in zip((True, False), hooks_of(part), strict=True)
                 if hooks
             ]
+            count = self._calls().count
             result = self._calls()(inputs, options, state, hooked)
+            if self._calls().count != count:  # the trace may have found more buffers that `forward` writes to
+                _follow_writes(parts)
             if context.recorder is not None:  # after the trace's guards, which notice if a part has been replaced
                 label = f"the parameters of {type(self._link._module).__name__}"
                 theirs = list(self._link._module.parameters())
@@ -173,7 +177,7 @@ def _follow_writes(parts: Sequence[TorchLayer]) -> None:
     """This is a guard too, which always holds. A replay then reads the new elements."""
     with tracing_lock:
         for part in parts:
-            part._link._weights.follow(vars(part))
+            part._link._weights.follow(vars(part), part._link._externals.written)
 
 
 class _TorchBatchNorm(TorchLayer):
@@ -226,6 +230,7 @@ def mirrored(root: Any) -> TorchLayer:
         return layer
 
     layer: TorchLayer = mirror("", root)
+    by_storage.clear()  # its aliases would pass for the program's views until the next collection
     return layer
 
 
@@ -236,7 +241,8 @@ def _class_for(module: torch.nn.Module) -> type[TorchLayer]:
 
 
 def _mirrored_tensor(name: str, tensor: torch.Tensor) -> Persistent:
-    take_own_memory(tensor)
+    if isinstance(tensor, torch.nn.Parameter):
+        take_own_memory(tensor)
     with prefixed_errors(name):
         initial = tensor_of(shared_value(tensor, get_device()))
     if isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point():

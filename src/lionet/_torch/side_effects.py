@@ -11,7 +11,7 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 
-from lionet._compile.guards import Change, refill
+from lionet._compile.guards import Change
 from lionet._compile.trees import held_items
 from lionet._host.errors import UnsupportedError
 from lionet._torch import trees
@@ -30,8 +30,7 @@ class TensorNotKept:
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise UnsupportedError(
-            "forward has left a tensor in this attribute of the PyTorch module, which a graph cannot do: "
-            "return it instead"
+            "forward has left a tensor here, which the graph of a PyTorch module cannot do: return it instead"
         )
 
     __array__ = __bool__ = __float__ = __add__ = __radd__ = __mul__ = __rmul__ = item = _refuse
@@ -110,26 +109,33 @@ def _carried(
 
 @contextmanager
 def marking_lost_tensors(
-    tracer: Tracer, module: torch.nn.Module, state: Collection[int]
+    tracer: Tracer, module: torch.nn.Module, sources: ModuleSources, state: Collection[int]
 ) -> Iterator[set[tuple[int, str]]]:
     """Gives the public attributes that hold something traced, each as the id of a submodule and a name.
 
-    Once the block has given them their old values, those that had a computed tensor get `NOT_KEPT` in its place.
+    After the block, each place that had a computed tensor gets `NOT_KEPT`, in the module or outside it.
     """
-    public = ((part, name, x) for part in module.modules() for name, x in vars(part).items() if name[0] != "_")
-    found = [each for each in public if isinstance(each[2], FakeTensor | list | tuple | dict) and _traced_in(each[2])]
+    attributes = [(part, name, x) for part in module.modules() for name, x in vars(part).items()]
+    weights = {id(x) for part, name, x in attributes if _is_computed_weight(part, name)}
     marks = [
-        (vars(part), name, item, _marked(item))
-        for part, name, item in found
-        if not _is_reparametrised(part, name)
-        and any(id(x) not in state and not _is_constant(tracer, x) for x in _traced_in(item))
+        (change.put, _marked(change.new))
+        for change in sources.changes()
+        if id(change.new) not in weights
+        and any(id(x) not in state and not _is_constant(tracer, x) for x in _traced_in(change.new))
+        and not _has_same_marks(change.old, _marked(change.new))  # another container would outdate the other traces
     ]
-    yield {(id(part), name) for part, name, _ in found}
-    for attributes, name, item, marked in marks:
-        if attributes.get(name) is item and marked is not NOT_KEPT:  # a hook may hold this container too
-            refill(item, marked)
-        elif not is_marked(attributes.get(name)):  # another container would outdate the other traces
-            attributes[name] = marked
+    public = [
+        each for each in attributes if each[1][0] != "_" and isinstance(each[2], FakeTensor | list | tuple | dict)
+    ]
+    yield {(id(part), name) for part, name, x in public if _traced_in(x)}
+    for put, marked in marks:
+        put(marked)
+    for part in module.modules() if marks else ():  # PyTorch allows nothing else there
+        part._buffers.update({name: None for name, x in part._buffers.items() if x is NOT_KEPT})
+
+
+def _has_same_marks(old: Any, new: Any) -> bool:
+    return is_marked(old) and (not isinstance(old, list) or (isinstance(new, deque | list) and len(old) == len(new)))
 
 
 def is_marked(item: object) -> bool:
@@ -137,7 +143,7 @@ def is_marked(item: object) -> bool:
 
 
 def _marked(item: Any) -> Any:
-    if not isinstance(item, list | dict):
+    if not isinstance(item, list | deque | dict):
         return NOT_KEPT
     marked = copy.copy(item)
     for key, part in item.items() if isinstance(item, dict) else enumerate(item):
@@ -145,9 +151,9 @@ def _marked(item: Any) -> Any:
     return marked
 
 
-def _is_reparametrised(module: torch.nn.Module, name: str) -> bool:
-    """By a hook of `weight_norm`, `spectral_norm` or `prune`. Models ask such a weight for its shape and its type."""
-    return f"{name}_g" in module._parameters or f"{name}_orig" in module._parameters
+def _is_computed_weight(module: torch.nn.Module, name: str) -> bool:
+    """As by `weight_norm`, `spectral_norm` or `prune`, in an RNN too. Models ask it for its shape and its type."""
+    return name == "_flat_weights" or f"{name}_g" in module._parameters or f"{name}_orig" in module._parameters
 
 
 def _is_constant(tracer: Tracer, item: Any) -> bool:

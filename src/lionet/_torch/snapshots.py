@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from lionet._torch.tensors import is_exclusive, lazy_clone, missing_type
+from lionet._torch.tensors import lazy_clone, missing_type
 
 
 class Snapshot:
@@ -23,9 +23,13 @@ class Snapshot:
         self.elements = x.detach().clone() if clone is None else clone
         self._place = None if clone is None else _place_of(x)
 
+    @property
+    def sees_every_write(self) -> bool:
+        return self._place is not None
+
     def may_be_rewritten(self) -> bool:
-        """Whether it has been saved, or given the same elements through `.data`. Nothing tells the two apart."""
-        return self._place is not None and self._place != _place_of(self.tensor) and is_exclusive(self.tensor)
+        """Whether PyTorch has given out a pointer to write through: to `.data`, but also to NumPy or `torch.save`."""
+        return self._place is not None and self._place != _place_of(self.tensor)
 
     def holds(self) -> bool:
         x = self.tensor

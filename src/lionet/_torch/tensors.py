@@ -42,9 +42,16 @@ def is_exclusive(tensor: torch.Tensor) -> bool:
     return bool(tensor.untyped_storage().resizable() and not (tensor.is_cpu and tensor.is_shared()))
 
 
+def has_views(tensor: torch.Tensor) -> bool:
+    """Whether another tensor, or an array made from one, lies in its memory. Neighbours in one file do not count."""
+    storage = tensor.untyped_storage()
+    others = torch._C._storage_Use_Count(storage._cdata) - 2  # than the tensor and `storage` itself
+    return bool(others and storage.nbytes() == tensor.nbytes)
+
+
 def take_own_memory(tensor: torch.Tensor) -> None:
-    """Make a parameter exclusive. Otherwise only comparing all its elements could show a write to it."""
-    if isinstance(tensor, torch.nn.Parameter) and not is_exclusive(tensor):
+    """Make it exclusive. Otherwise only comparing all its elements could show a write to it."""
+    if not is_exclusive(tensor):
         tensor.data = tensor.detach().clone()
 
 

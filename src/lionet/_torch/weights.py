@@ -1,7 +1,7 @@
 """Following writes to a module's parameters and buffers, of which the layer has its own."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from lionet._engine.core.handles import rebind, tensor_of
 from lionet._host.errors import ArgumentError
 from lionet._layers.members import joined
 from lionet._torch.snapshots import Snapshot, have_same_bits, version_of
-from lionet._torch.tensors import as_torch, shared_value, take_own_memory
+from lionet._torch.tensors import as_torch, has_views, shared_value, take_own_memory
 
 
 class GradientCount:
@@ -45,35 +45,34 @@ class Weights:
     def __init__(self, path: str, module: torch.nn.Module, gradients: GradientCount) -> None:
         self._path, self._module, self._gradients = path, module, gradients
         self._gradient_count = gradients.count[0]
-        self._snapshots = {name: _snapshot(x) for name, x in state_of(module).items()}
+        self._snapshots = {name: Snapshot(x) for name, x in state_of(module).items()}
         self._was_pickled = False  # since the layer last looked
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._was_pickled = True
         return Weights, (self._path, self._module, self._gradients)
 
-    def follow(self, ours: Mapping[str, Tensor]) -> None:
-        """Give the layer's tensors what has been written to the module's, unless that was PyTorch training its own."""
+    def follow(self, ours: Mapping[str, Tensor], written: Collection[Tensor]) -> None:
+        """Give the layer's tensors what has been written to the module's, unless that was PyTorch training its own.
+
+        `written` has those that `forward` changes.
+        """
         is_trained, parameters, buffers = self._is_trained(), self._module._parameters, self._module._buffers
         for name, snapshot in self._snapshots.items():
             theirs = parameters[name] if name in parameters else buffers.get(name)
             if theirs is None:
                 continue
-            if theirs is not snapshot.tensor or self._may_be_reset(name) or not snapshot.holds():
-                renewed = _snapshot(theirs)
+            may_be_reset = snapshot.may_be_rewritten() and not self._was_pickled  # to the values that it had
+            if theirs is not snapshot.tensor or may_be_reset or not snapshot.holds():
+                renewed = Snapshot(theirs)
                 if not is_trained:
                     _follow(joined(self._path, name), ours[name], snapshot.elements, renewed.elements)
                 self._snapshots[name] = renewed
+            can_differ = name in parameters or ours[name] in written
+            if can_differ and not self._snapshots[name].sees_every_write and not has_views(theirs):
+                take_own_memory(theirs)
+                self._snapshots[name] = Snapshot(theirs)
         self._gradient_count, self._was_pickled = self._gradients.count[0], False
-
-    def _may_be_reset(self, name: str) -> bool:
-        """As by `.data.zero_()`, where only the layer's copy has left zero. Saving a module looks the same.
-
-        So batch norms are left out: most models that are saved have them, and their averages forget their start.
-        """
-        is_norm = isinstance(self._module, torch.nn.modules.batchnorm._NormBase)
-        is_watched = name in self._module._buffers and not (is_norm or self._was_pickled)
-        return is_watched and self._snapshots[name].may_be_rewritten()
 
     def _is_trained(self) -> bool:
         if self._gradient_count != self._gradients.count[0]:
@@ -91,11 +90,6 @@ def state_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     return {name: x for name, x in {**module._parameters, **buffers}.items() if x is not None}
 
 
-def _snapshot(x: torch.Tensor) -> Snapshot:
-    take_own_memory(x)
-    return Snapshot(x)
-
-
 def _follow(name: str, ours: Tensor, old: torch.Tensor, new: torch.Tensor) -> None:
     if new.shape != ours.shape:
         raise ArgumentError(
@@ -108,8 +102,8 @@ def _follow(name: str, ours: Tensor, old: torch.Tensor, new: torch.Tensor) -> No
             return
         if not have_same_bits(present, old.to(present.dtype)):
             raise ArgumentError(
-                f"{name} has been written to in the PyTorch module, or saved from there, but the layer's has changed "
-                "too. Write to the layer's, as in `layer.total.assign(0)`, or make the two equal with either side's "
-                "load_state_dict."
+                f"{name} has been written to in the PyTorch module, but the layer's has changed too. Saving it, a "
+                "NumPy view and PyTorch's LSTM count as writes. Write to the layer's, as in `layer.total.assign(0)`, "
+                "or make the two equal with either side's load_state_dict."
             )
         rebind(ours, tensor_of(shared_value(new.to(present.dtype), ours.device)))
