@@ -325,3 +325,13 @@ def test_onnx_export_keeps_free_only_the_axes_that_the_module_does_not_branch_on
         assert_close(session.run(None, {session.get_inputs()[0].name: ids.numpy()})[0], module(ids))
     with pytest.warns(UserWarning, match="axis 1 .* is fixed at 5"):
         ln.onnx.export(ln.from_torch(Text(8)), np.zeros((2, 5), np.int64), path)
+
+
+def test_making_a_tensor_of_the_modules_weight_is_no_write():
+    module = torch.nn.Linear(3, 2)
+    layer, x = ln.from_torch(module), ln.ones((4, 3))
+    optimizer = ln.optim.SGD(layer, lr=0.5)
+    for steps in (1, 2):
+        optimizer.minimize(layer(x).mean())
+        moved = ln.tensor(module.bias) - layer.state_dict()["bias"]
+        np.testing.assert_allclose(moved.numpy(), 0.25 * steps, rtol=1e-5)

@@ -23,12 +23,16 @@ def is_torch_module(item: object) -> bool:
     return torch is not None and isinstance(item, torch.nn.Module)
 
 
-def torch_array(tensor: Any) -> Array:
-    """The elements, from any device and without the history. Sparse and quantised tensors become dense floats."""
+def torch_array(tensor: Any, *, may_share: bool = False) -> Array:
+    """The elements, from any device and without the history. Sparse and quantised tensors become dense floats.
+
+    They are a copy by default, since `ln.from_torch` cannot tell a NumPy view of a module's weight from a write.
+    """
     torch = sys.modules["torch"]
     try:
         plain = tensor.detach()
         plain = (plain.dequantize() if plain.is_quantized else plain.to_dense()).cpu().resolve_neg()
+        plain = plain if may_share else plain.clone()
         if plain.dtype == torch.bfloat16:  # which NumPy does not know
             array = plain.view(torch.int16).numpy().view(dtypes.bfloat16)
         else:

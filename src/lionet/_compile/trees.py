@@ -109,7 +109,7 @@ def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None, within:
                 raise
             del leaves[count:]
     if hasattr(kind, "__dlpack__") and not isinstance(item, Tensor | np.generic):  # another library's, as PyTorch's
-        leaves.append(torch_array(item) if is_torch_tensor(item) else np.asarray(item))
+        leaves.append(torch_array(item, may_share=True) if is_torch_tensor(item) else np.asarray(item))
         return LEAF
     if held is not None and not isinstance(item, PLAIN):
         held.append(item)

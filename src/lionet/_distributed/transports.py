@@ -1,6 +1,7 @@
 """Settings of MPI's transports, which it reads from the environment as it starts. The user's own settings stay."""
 
 import os
+import shutil
 import sys
 import tempfile
 
@@ -22,7 +23,8 @@ def configure(info: RankInfo) -> None:
         # UCX then uses System V's shared memory, and Open MPI ordinary files.
         defaults |= {"UCX_TLS": "^posix", "OMPI_MCA_btl_vader_backing_directory": tempfile.gettempdir()}
         needed = _LEAST_SHARED_MEMORY * info.local_size
-        if free < needed and info.local_rank == 0:  # it makes the files, so the others may see less
+        # The others may see less once the first has made its files, so they go by the whole size.
+        if (free if info.local_rank == 0 else shutil.disk_usage(system.SHARED_MEMORY).total) < needed:
             raise DistributedError(
                 f"the {info.local_size} ranks on this machine need {needed / 1e6:.1f} MB of {system.SHARED_MEMORY}, "
                 f"but {free / 1e6:.1f} MB are free. Enlarge it, as with `docker run --shm-size=1g`."

@@ -24,7 +24,7 @@ def missing_type(tensor: torch.Tensor) -> str | None:
 def copied_value(tensor: torch.Tensor, device: Device) -> Value:
     if missing := missing_type(tensor):
         raise UnsupportedError(f"Lionet has no {missing}")
-    return device.upload(torch_array(tensor.detach().clone()))  # NumPy's view would end `is_exclusive`
+    return device.upload(torch_array(tensor))
 
 
 def as_torch(x: Tensor) -> torch.Tensor:

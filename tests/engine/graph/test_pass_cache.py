@@ -81,7 +81,8 @@ def test_later_shapes_are_replayed_and_train_as_eager_steps_do(net, input_for, d
         x = input_for(size)
         np.testing.assert_allclose(step(x), eager(ln.tensor(x, device="reference")), rtol=1e-4)
     assert_same_state(trained.state_dict(), wanted.state_dict(), 1e-4)
-    assert outcomes == ["planned", "recorded", "replayed", "replayed"]
+    generic_shapes = 5 if net is encoder else 4  # a transformer's first is among them
+    assert outcomes == ["planned", "recorded", *["replayed"] * (generic_shapes - 2)]
 
 
 def test_lengths_that_equal_others_or_cross_a_threshold_give_the_bits_of_a_first_shape(device, outcomes):

@@ -80,7 +80,7 @@ class InPyTorch:
             return np.zeros(geometry.spec.shape)
         if result.shape != geometry.shape:
             raise ShapeError(f"{self.__name__} gave shape {tuple(result.shape)}, but its fake kernel {geometry.shape}")
-        return torch_array(torch.view_as_real(result.resolve_conj()) if result.is_complex() else result)
+        return torch_array(torch.view_as_real(result.resolve_conj()) if result.is_complex() else result, may_share=True)
 
 
 def _as_torch(array: Array, geometry: Geometry) -> torch.Tensor:

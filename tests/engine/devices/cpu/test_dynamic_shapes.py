@@ -204,7 +204,7 @@ def test_a_transformer_that_trains_on_tokens_starts_with_generic_kernels():
 
 
 def test_a_kernel_that_splits_k_serves_a_shape_that_does_not_with_the_same_bits(monkeypatch):
-    device, rng, splits, choose = CpuDevice(AVX2, 2), np.random.default_rng(0), [], blocking.choose
+    device, rng, splits, choose = cpu_device(AVX2), np.random.default_rng(0), [], blocking.choose
 
     def recorded(*given):
         blocks = choose(*given)

@@ -112,8 +112,8 @@ def test_rows_of_zeros_are_skipped(is_transposed, family, dtype, monkeypatch):
 
     cpu.clear_lowering_cache(monkeypatch)
     cpu.set_costs(monkeypatch, lambda problem: -problem.unit.interleave)
-    skipping, mark = [], zero_rows.mark_nonzero_groups
-    monkeypatch.setattr(zero_rows, "mark_nonzero_groups", lambda *given: skipping.append(1) or mark(*given))
+    skipping, text = [], zero_rows.ZeroRowSearch.text
+    monkeypatch.setattr(zero_rows.ZeroRowSearch, "text", lambda self: skipping.append(1) or text(self))
     device, results = cpu.cpu_device(cpu.with_tiny_caches(family)), []
     cpu.fence_buffers(monkeypatch, device, at_end=True)
     for least in (np.inf, 0):
