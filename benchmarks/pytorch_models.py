@@ -86,7 +86,7 @@ def lionet_step(workload, options, net, loss_of):
     def run():
         loss = step(workload.batch).item()
         (capture, *_), *_ = captures_of(step)._captures.values()
-        run.plan = capture.program.plan
+        run.plan = getattr(capture.program, "current", capture.program).plan  # of generic kernels, at first
         return loss
 
     is_mixed = options.autocast
