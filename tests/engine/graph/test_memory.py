@@ -16,7 +16,7 @@ from lionet._engine.core import Value
 from lionet._engine.core.device import get_device
 from lionet._engine.devices.planned import packed_weights
 from lionet._engine.graph import arena, rematerialisation
-from lionet._engine.graph.jobs import lifetimes
+from lionet._engine.graph.jobs import Buffer, Job, Work, lifetimes
 
 RNG = np.random.default_rng(0)
 BATCH = RNG.standard_normal((32, 3, 32, 32), np.float32), RNG.integers(10, size=32)
@@ -51,6 +51,16 @@ def test_buffers_that_are_live_together_do_not_overlap():
     clashes = (born <= dead.T) & (dead >= born.T) & (start < (start + size).T) & (start + size > start.T)
     assert clashes.sum() == len(spans)  # each with itself
     assert plan.arena.nbytes < size.sum() / 2
+
+
+def test_two_large_buffers_fit_where_one_of_twice_their_size_has_been():
+    def job(*buffers):
+        slots = [(buffer, 0) for buffer in buffers]
+        return Job(Work("", 1, (), tuple(range(len(buffers))), 0, 0), slots, "")
+
+    half, lasting = 51_380_224, Buffer(51_380_224)
+    jobs = [job(Buffer(2 * half), lasting), job(Buffer(half), Buffer(half), lasting)]
+    assert arena.place(jobs).nbytes < 3.001 * half
 
 
 def test_normalised_and_rectified_activations_are_not_stored():

@@ -8,8 +8,7 @@ import numpy as np
 from lionet._engine.graph.jobs import Buffer, Job, lifetimes
 
 ALIGNMENT = 64
-SKEW = 21 * ALIGNMENT  # after a large buffer, so that those which a kernel reads in step do not share cache sets
-MIN_SKEWED_BYTES = 1 << 20
+BYTES_PER_SKEW = 19_000 * ALIGNMENT  # far from a power of two
 TINY_SHARE = 1 / 8  # of the largest buffer, for all the tiny ones together
 MIN_REUSED_BYTES = 8 << 20  # joining two lifetimes hampers the placement, so it has to save much
 
@@ -22,6 +21,14 @@ class Arena:
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def _skewed(nbytes: int) -> int:
+    """With a gap after it, so that large buffers which a kernel reads in step do not share cache sets.
+
+    The gap is in proportion, so that two buffers still fit where one of twice their size has been.
+    """
+    return aligned(nbytes) + nbytes // BYTES_PER_SKEW * ALIGNMENT
 
 
 def shared_lifetimes(jobs: Sequence[Job]) -> tuple[dict[Buffer, list[int]], dict[Buffer, Buffer]]:
@@ -75,7 +82,7 @@ def place(jobs: Sequence[Job]) -> Arena:
     starts[1] = ends[1] = np.iinfo(np.int64).max
     offsets, nbytes = {}, 0
     for index, buffer in enumerate(buffers, 2):
-        size, positions = aligned(buffer.nbytes) + SKEW * (buffer.nbytes >= MIN_SKEWED_BYTES), uses[buffer]
+        size, positions = _skewed(buffer.nbytes), uses[buffer]
         (live,) = ((first_use[:index] <= positions[-1]) & (last_use[:index] >= positions[0])).nonzero()
         lows, highs = starts[live], ends[live]
         lows.sort()
