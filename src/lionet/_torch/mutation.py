@@ -58,11 +58,6 @@ def storage_of(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def is_alias(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """Whether two real tensors are the same elements of one memory."""
-    return overlap(a, b) and a.dtype == b.dtype and a.is_set_to(b)
-
-
 def overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Whether two real tensors certainly share an element. Strided ones, such as columns, may only interleave."""
     if not all(x.layout == torch.strided and x.numel() for x in (a, b)) or storage_of(a) != storage_of(b):
